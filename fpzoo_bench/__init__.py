@@ -1,0 +1,3 @@
+"""Measure how well image classifiers withstand black-box adversarial attacks."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,40 @@
+"""The options of the `dataset` group."""
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import Literal
+
+from fpzoo_bench.data.cifar import load_cifar, load_demo
+from fpzoo_bench.data.imagenet import load_imagenet
+from fpzoo_bench.data.source import Source
+from fpzoo_bench.settings import Positive, Settings
+
+
+class Dataset(Settings):
+    name: str
+    # The unit of "normalised" settings and of rms_normalized.
+    std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
+
+    @abstractmethod
+    def load(self, data_dir: Path) -> Source: ...
+
+
+class Demo(Dataset):
+    def load(self, data_dir: Path) -> Source:
+        return load_demo()
+
+
+class Cifar(Dataset):
+    name: Literal["cifar10", "cifar100"]
+    split: Literal["test", "train"]
+
+    def load(self, data_dir: Path) -> Source:
+        return load_cifar(self.name, data_dir, self.split)
+
+
+class ImageNet(Dataset):
+    path: Path | None
+    split: Literal["val", "train"]
+
+    def load(self, data_dir: Path) -> Source:
+        return load_imagenet((self.path or data_dir / "imagenet").expanduser(), self.split)

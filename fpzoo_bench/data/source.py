@@ -1,0 +1,16 @@
+"""What every dataset looks like to the runner."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from PIL import Image
+
+
+@dataclass(frozen=True)
+class Source:
+    """Ids and labels of all images. Pixels are decoded only when `open` is called."""
+
+    ids: Sequence[str]
+    labels: Sequence[int]
+    open: Callable[[int], Image.Image]
+    n_classes: int
