@@ -1,0 +1,61 @@
+"""ResNet-20 and VGG-16 for 32 px images, with the published checkpoints' parameter names."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+
+from torch import nn
+from torchvision.models import resnet, vgg
+
+# Mean and standard deviation that the checkpoints were trained with.
+NORMALIZATION = {
+    "cifar10": ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),
+    "cifar100": ((0.5070, 0.4865, 0.4409), (0.2673, 0.2564, 0.2761)),
+}
+
+RELEASE_URL = "https://github.com/chenyaofo/pytorch-cifar-models/releases/download"
+# The end of each name is the start of the file's SHA-256.
+PUBLISHED = {
+    ("resnet20", "cifar10"): "resnet/cifar10_resnet20-4118986f.pt",
+    ("resnet20", "cifar100"): "resnet/cifar100_resnet20-23dac2f1.pt",
+    ("vgg16", "cifar10"): "vgg/cifar10_vgg16_bn-6ee7ea24.pt",
+    ("vgg16", "cifar100"): "vgg/cifar100_vgg16_bn-7d8c4031.pt",
+}
+
+
+def _stage(inputs: int, width: int) -> nn.Sequential:
+    if inputs == width:
+        first = resnet.BasicBlock(width, width)
+    else:
+        shortcut = nn.Sequential(resnet.conv1x1(inputs, width, 2), nn.BatchNorm2d(width))
+        first = resnet.BasicBlock(inputs, width, 2, shortcut)
+    return nn.Sequential(first, resnet.BasicBlock(width, width), resnet.BasicBlock(width, width))
+
+
+def resnet20(n_classes: int) -> nn.Module:
+    layers: OrderedDict[str, nn.Module] = OrderedDict(
+        conv1=resnet.conv3x3(3, 16),
+        bn1=nn.BatchNorm2d(16),
+        relu=nn.ReLU(inplace=True),
+        layer1=_stage(16, 16),
+        layer2=_stage(16, 32),
+        layer3=_stage(32, 64),
+        pool=nn.AdaptiveAvgPool2d(1),
+        flatten=nn.Flatten(),
+        fc=nn.Linear(64, n_classes),
+    )
+    return nn.Sequential(layers)
+
+
+def vgg16(n_classes: int) -> nn.Module:
+    head: list[nn.Module] = []
+    for _ in range(2):
+        head += [nn.Linear(512, 512), nn.ReLU(inplace=True), nn.Dropout()]
+    layers: OrderedDict[str, nn.Module] = OrderedDict(
+        features=vgg.make_layers(vgg.cfgs["D"], batch_norm=True),
+        flatten=nn.Flatten(),
+        classifier=nn.Sequential(*head, nn.Linear(512, n_classes)),
+    )
+    return nn.Sequential(layers)
+
+
+ARCHITECTURES: dict[str, Callable[[int], nn.Module]] = {"resnet20": resnet20, "vgg16": vgg16}

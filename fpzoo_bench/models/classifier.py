@@ -1,0 +1,84 @@
+"""A network with its normalisation: from images in [0, 1] to logits."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from fpzoo_bench.errors import UserError
+
+Outputs = Literal["auto", "logits", "probabilities"]
+
+
+class Classifier(nn.Module):
+    def __init__(
+        self,
+        network: Callable[[Tensor], Any],
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+        outputs: Outputs = "logits",
+    ) -> None:
+        super().__init__()
+        self.network, self.outputs = network, outputs
+        self.mean: Tensor
+        self.std: Tensor
+        self.normalizes = bool(mean or std)
+        self.register_buffer("mean", torch.tensor(mean or [0.0]).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(std or [1.0]).view(-1, 1, 1))
+        self.eval()
+
+    def raw(self, images: Tensor) -> Tensor:
+        """The network's own output, as (N, scores)."""
+        # The copy also shields the caller from a network that works in place.
+        output = self.network(
+            (images - self.mean) / self.std if self.normalizes else images.clone()
+        )
+        output = getattr(output, "logits", output)
+        if isinstance(output, dict):
+            output = output.get("logits", next(iter(output.values())))
+        if isinstance(output, tuple):
+            output = output[0]
+        if not isinstance(output, Tensor):
+            output = torch.as_tensor(output)
+        output = output if output.device == images.device else output.to(images.device)
+        return output.flatten(1) if output.ndim > 1 else output.reshape(-1, 1)
+
+    def settle_outputs(self, raw: Tensor) -> None:
+        """Tell logits from probabilities by the network's output on some clean images."""
+        raw = raw[raw.isfinite().all(1)]
+        if self.outputs != "auto":
+            return
+        sums_to_one = raw.shape[1] == 1 or bool(((raw.sum(1) - 1).abs() < 2e-3).all())
+        in_range = len(raw) > 0 and bool(((raw >= 0) & (raw <= 1)).all())
+        self.outputs = "probabilities" if in_range and sums_to_one else "logits"
+
+    def logits(self, raw: Tensor) -> Tensor:
+        if not raw.is_floating_point():
+            raise UserError("The model must return scores, not class numbers.")
+        if self.outputs == "probabilities":
+            raw = torch.cat([1 - raw, raw], 1) if raw.shape[1] == 1 else raw
+            return raw.clamp(min=1e-38).log().float()
+        # A single score is the log-odds of class 1.
+        return (torch.cat([torch.zeros_like(raw), raw], 1) if raw.shape[1] == 1 else raw).float()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.logits(self.raw(images))
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    classifier: Classifier
+    resize: Callable[[Image.Image], Image.Image] | None  # None: images are used as they are
+    fingerprint: str | None = None  # of what the state dict does not hold
+
+    def weights_hash(self) -> str:
+        digest = hashlib.sha256((self.fingerprint or "").encode())
+        for name, value in self.classifier.state_dict().items():
+            digest.update(name.encode())
+            if isinstance(value, Tensor):
+                digest.update(value.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        return digest.hexdigest()

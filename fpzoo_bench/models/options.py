@@ -1,0 +1,159 @@
+"""The options of the `model` group."""
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import timm
+import torch
+import torchvision
+from PIL import Image
+from pydantic import BeforeValidator
+from torch import Tensor, nn
+from torchvision import transforms
+
+from fpzoo_bench.errors import UserError, brief
+from fpzoo_bench.files import DEMO_DIR, fetch
+from fpzoo_bench.models import cifar
+from fpzoo_bench.models.checkpoint import load_checkpoint
+from fpzoo_bench.models.classifier import Classifier, LoadedModel, Outputs
+from fpzoo_bench.settings import Count, Positive, Settings, Share, load_object
+
+Resize = Callable[[Image.Image], Image.Image]
+_listed = BeforeValidator(lambda value: [value] if isinstance(value, int | float) else value)
+_square = BeforeValidator(lambda value: [value] * 2 if isinstance(value, int) else value)
+
+
+class Model(Settings):
+    """Settings left null come from the weights."""
+
+    label: str
+    checkpoint: Path | None = None
+    input_size: Annotated[tuple[Count, Count] | None, _square] = None
+    mean: Annotated[tuple[float, ...] | None, _listed] = None
+    std: Annotated[tuple[Positive, ...] | None, _listed] = None
+    num_classes: Count | None = None
+
+    @abstractmethod
+    def load(self, data_dir: Path) -> LoadedModel: ...
+
+    def assemble(
+        self,
+        network: Callable[[Tensor], Any],
+        resize: Resize | None,
+        normalization: tuple[Any, Any] = (None, None),
+        outputs: Outputs = "logits",
+        fingerprint: str | None = None,
+    ) -> LoadedModel:
+        mean, std = self.mean or normalization[0], self.std or normalization[1]
+        if self.input_size:
+            resize = transforms.Resize(self.input_size)
+        return LoadedModel(Classifier(network, mean, std, outputs), resize, fingerprint)
+
+
+class CifarModel(Model):
+    architecture: Literal["resnet20", "vgg16"]
+    weights: str
+
+    def load(self, data_dir: Path) -> LoadedModel:
+        weights = "cifar100" if self.weights == "cifar100" else "cifar10"
+        if self.weights not in ("demo", weights, "folder"):
+            raise UserError(f"model.weights={self.weights}: choose cifar10, cifar100 or demo.")
+        classes = self.num_classes or (100 if weights == "cifar100" else 10)
+        network = cifar.ARCHITECTURES[self.architecture](classes)
+        path = self.checkpoint
+        if path is None and (self.architecture, self.weights) == ("resnet20", "demo"):
+            path = DEMO_DIR / "resnet20.safetensors"
+        elif path is None:
+            release = Path(cifar.PUBLISHED[self.architecture, weights])
+            url = f"{cifar.RELEASE_URL}/{release.as_posix()}"
+            path = fetch(url, data_dir / "checkpoints" / release.name, release.stem[-8:])
+        load_checkpoint(network, path)
+        return self.assemble(network, transforms.Resize((32, 32)), cifar.NORMALIZATION[weights])
+
+
+class SqueezeNet(Model):
+    def load(self, data_dir: Path) -> LoadedModel:
+        weights = torchvision.models.SqueezeNet1_1_Weights.IMAGENET1K_V1
+        network = torchvision.models.squeezenet1_1(num_classes=self.num_classes or 1000)
+        path = data_dir / "checkpoints" / Path(weights.url).name
+        load_checkpoint(network, self.checkpoint or fetch(weights.url, path, path.stem[-8:]))
+        spec = weights.transforms()
+        crop = [transforms.Resize(spec.resize_size), transforms.CenterCrop(spec.crop_size)]
+        return self.assemble(network, transforms.Compose(crop), (spec.mean, spec.std))
+
+
+class TimmModel(Model):
+    name: str
+    pretrained: bool = True  # false: random weights, for timing
+    crop_pct: Share | None = None
+    interpolation: Literal["bilinear", "bicubic"] | None = None
+    # Weights that cannot be downloaded: their file name, and where users get it.
+    file: str | None = None
+    origin: str | None = None
+
+    def load(self, data_dir: Path) -> LoadedModel:
+        local = data_dir / "checkpoints" / (self.file or f"{self.name}.safetensors")
+        path = self.checkpoint or (local if local.exists() and self.pretrained else None)
+        if path is None and self.file and self.pretrained:
+            raise UserError(
+                f"{self.file} is missing. Get it from {self.origin}; save it as {local}."
+            )
+        if not timm.is_model(self.name) and ":" not in self.name:
+            raise UserError(f"model.name={self.name} is not in timm.list_models().")
+        try:
+            with torch.random.fork_rng([]):
+                torch.manual_seed(0)
+                download = self.pretrained and path is None
+                network: Any = timm.create_model(self.name, download, num_classes=self.num_classes)
+        except Exception as error:  # the hub's client raises many kinds
+            raise UserError(
+                f"Cannot load {self.name} ({brief(error, 160)}). Save its model.safetensors from "
+                f"huggingface.co/timm/{self.name} as {local}."
+            ) from error
+        if path:
+            load_checkpoint(network, path)
+        elif download and self.num_classes not in (None, network.pretrained_cfg["num_classes"]):
+            raise UserError("model.num_classes gives a random head: set model.checkpoint too.")
+        spec = timm.data.resolve_data_config(
+            self.model_dump(include={"crop_pct", "interpolation"}), network.pretrained_cfg
+        )
+        steps = timm.data.create_transform(**spec).transforms
+        geometry = [s for s in steps if isinstance(s, transforms.Resize | transforms.CenterCrop)]
+        return self.assemble(network, transforms.Compose(geometry), (spec["mean"], spec["std"]))
+
+
+class CustomModel(Model):
+    factory: str
+    outputs: Outputs = "auto"
+
+    def load(self, data_dir: Path) -> LoadedModel:
+        factory = load_object(self.factory, "model.factory")
+        try:
+            network = factory()
+        except Exception as error:  # the user's code
+            raise UserError(f"{self.factory}() failed: {brief(error)}") from error
+        if not callable(network):
+            raise UserError(f"{self.factory}() must return a module or a callable.")
+        if self.checkpoint:
+            if not isinstance(network, nn.Module):
+                raise UserError("model.checkpoint needs a factory that returns a torch module.")
+            load_checkpoint(network, self.checkpoint)
+        return self.assemble(network, None, outputs=self.outputs)
+
+
+class OnnxModel(Model):
+    path: Path
+    outputs: Outputs = "auto"
+
+    def load(self, data_dir: Path) -> LoadedModel:
+        from fpzoo_bench.models.onnx import OnnxNetwork
+
+        path = self.path.expanduser()
+        network = OnnxNetwork(path)
+        resize = transforms.Resize(network.size) if network.size else None
+        with path.open("rb") as file:
+            fingerprint = hashlib.file_digest(file, "sha256").hexdigest()
+        return self.assemble(network, resize, outputs=self.outputs, fingerprint=fingerprint)
