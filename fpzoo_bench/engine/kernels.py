@@ -1,0 +1,57 @@
+"""A convolution with the batch norm, residual sum and ReLU that follow it folded in."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+@dataclass
+class Conv:
+    weight: Tensor
+    bias: Tensor
+    stride: list[int]
+    padding: list[int]
+    dilation: list[int]
+    groups: int
+    relu: bool = False
+    _packed: dict[tuple[int, ...], Tensor] = field(default_factory=dict)
+
+    def fold(self, scale: Tensor, shift: Tensor) -> None:
+        """Absorb a following `output * scale + shift`."""
+        self.weight = (self.weight * scale[:, None, None, None]).float()
+        self.bias = (self.bias * scale + shift).float()
+
+    def whole(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        return self._run(x, residual, self.padding)
+
+    def tile(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        """For an input that already holds its surroundings."""
+        return self._run(x, residual, [0, 0])
+
+    def _run(self, x: Tensor, residual: Tensor | None, padding: list[int]) -> Tensor:
+        x = x.contiguous(memory_format=torch.channels_last)
+        layout = (padding, self.stride, self.dilation, self.groups)
+        if (
+            x.is_cpu
+            and torch.backends.mkldnn.is_available()
+            and not torch.is_autocast_enabled("cpu")
+        ):
+            # The fused oneDNN operators that torch.compile emits, without its compile time.
+            ops, key = torch.ops.mkldnn, tuple(padding)
+            if key not in self._packed:
+                self._packed[key] = ops._reorder_convolution_weight(self.weight, *layout, x.shape)
+            operands = (self._packed[key], self.bias, *layout)
+            if residual is None:
+                return ops._convolution_pointwise(
+                    x, *operands, "relu" if self.relu else "none", [], ""
+                )
+            residual = residual.contiguous(memory_format=torch.channels_last)
+            return ops._convolution_pointwise.binary(
+                x, residual, *operands, "add", None, "relu" if self.relu else None, [], None
+            )
+        self.weight = self.weight.contiguous(memory_format=torch.channels_last)
+        y = F.conv2d(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
+        y = y if residual is None else y.add_(residual)
+        return y.relu_() if self.relu else y

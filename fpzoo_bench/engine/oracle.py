@@ -1,0 +1,134 @@
+"""The only way from an attack to the model. It counts, caps and keeps the best example."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fpzoo_bench.engine import goal
+from fpzoo_bench.engine.dense import DenseEngine
+from fpzoo_bench.engine.queries import Probes, Windows, expand
+from fpzoo_bench.engine.state import State
+from fpzoo_bench.engine.threat import Threat
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One entry for each query. A query that was not made has NaN scores, so it never wins."""
+
+    scores: Tensor
+    goal: Tensor
+    targeted: bool
+    margin: Tensor
+    adversarial: Tensor  # by enough to survive rounding; says nothing of the radius
+
+    @property
+    def answered(self) -> Tensor:
+        return ~self.margin.isnan()
+
+    @property
+    def log_odds(self) -> Tensor:
+        return goal.log_odds(self.scores, self.goal, self.targeted)
+
+
+@dataclass
+class Oracle:
+    _engine: DenseEngine
+    threat: Threat
+    budget: int
+    targeted: bool
+    std: Tensor  # (C, 1, 1): the dataset's scale, for attacks that work in normalised units
+    labels_only: bool = False
+    # Engines differ in rounding, so a lead below this share of the largest score is not trusted.
+    tolerance: float = 1e-5
+    on_queries: Callable[[int], None] = lambda count: None
+    proxy: nn.Module | None = None
+    _model: nn.Module | None = None  # set for white-box attacks only
+    notes: dict[int, dict[str, Any]] = field(default_factory=dict)  # by `State.index`
+    model_seconds: float = 0.0
+
+    def __call__(self, s: State, query: Tensor | Windows, where: Tensor | None = None) -> Reply:
+        """Evaluate (N, C, H, W) images, (N, Q, C, H, W) images, or windows.
+
+        Queries are clipped to [0, 1]. Those outside `where` or past the budget are not made.
+        """
+        shape = query.top.shape if isinstance(query, Windows) else query.shape[:-3]
+        asked, number = self._charge(s, shape, where)
+        row, column = asked.nonzero(as_tuple=True)
+        scores = s.clean.new_full((*asked.shape, s.clean.shape[-1]), torch.nan)
+        batch = self._flatten(s, query, row, column, asked.numel())
+        if len(row):
+            began = time.perf_counter()
+            scores[row, column] = self._engine(batch)
+            self.model_seconds += time.perf_counter() - began
+            self.on_queries(len(row))
+        reply = self._reply(s, scores.view(*shape, -1))
+        s.broken = s.broken | (asked & ~scores.amax(-1).isfinite()).any(1)
+        hit = reply.margin.view(asked.shape)[row, column] < 0
+        if hit.any():
+            sure = reply.adversarial.view(asked.shape)[row, column]
+            for part in hit.nonzero()[:, 0].split(self._engine.chunk):
+                rows = row[part]
+                self._keep(s, rows, expand(batch[part]), number[rows, column[part]], sure[part])
+        return self._hide(s, reply) if self.labels_only else reply
+
+    def remaining(self, s: State) -> Tensor:
+        return self.budget - s.queries
+
+    def note(self, s: State, row: int = 0) -> dict[str, Any]:
+        """Facts to store with one image: JSON values, or `error` with a cause."""
+        return self.notes.setdefault(int(s.index[row]), {})
+
+    def _charge(self, s: State, shape: torch.Size, where: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Which of the (N, Q) queries are made, and each one's number in its image's count."""
+        wanted = s.zeros(*shape[1:], dtype=torch.bool).logical_not_() if where is None else where
+        wanted = wanted.expand(shape).reshape(len(s), -1)
+        number = wanted.cumsum(1).add_(s.queries[:, None])
+        s.queries = number[:, -1].clamp(max=self.budget)
+        return wanted & (number <= self.budget), number
+
+    def _flatten(
+        self, s: State, query: Tensor | Windows, row: Tensor, column: Tensor, total: int
+    ) -> Tensor | Probes:
+        pixels = query.values if isinstance(query, Windows) else query
+        pixels = pixels.detach().reshape(total, *pixels.shape[-3:])
+        if len(row) < total:
+            pixels = pixels[row * (total // len(s)) + column]
+        pixels = self.threat.legal(pixels)
+        if isinstance(query, Tensor):
+            return pixels
+        base = self.threat.legal(query.base)
+        return Probes(base, s.slot, row, query.top[row, column], query.left[row, column], pixels)
+
+    def _reply(self, s: State, scores: Tensor) -> Reply:
+        wanted = s.goal if scores.ndim == 2 else s.goal[:, None].expand(scores.shape[:2])
+        margin = goal.margin(scores, wanted, self.targeted)
+        slack = self.tolerance * scores.amax(-1).abs().clamp(min=1)
+        return Reply(scores, wanted, self.targeted, margin, margin < -slack)
+
+    def _hide(self, s: State, reply: Reply) -> Reply:
+        """Leave nothing but the predicted class. A tie within rounding goes against the attack."""
+        scores = reply.scores.clone()
+        near = ~reply.adversarial & (reply.margin <= 0)
+        bias = torch.where(near, -1.0 if self.targeted else 1.0, 0.0)
+        scores.scatter_add_(-1, reply.goal[..., None], bias[..., None])
+        one_hot = torch.zeros_like(scores).scatter_(-1, scores.argmax(-1, keepdim=True), 1.0)
+        return self._reply(s, one_hot.where(reply.answered[..., None], torch.nan))
+
+    def _keep(self, s: State, row: Tensor, images: Tensor, number: Tensor, sure: Tensor) -> None:
+        """Record adversarial queries: the first one's count, and the closest one's image."""
+        distance = self.threat.distance(images - s.original[row])
+        inside = self.threat.allows(distance)
+        first = torch.full_like(s.queries, self.budget + 1)
+        first.scatter_reduce_(0, row[inside], number[inside], "amin")
+        s.first_success = first.where(
+            (s.first_success == 0) & (first <= self.budget), s.first_success
+        )
+        mine = (row == s.rows[:, None]) & inside & sure
+        closest, which = distance.where(mine, torch.inf).min(1)
+        better = closest < s.found_distance
+        s.found[better] = images[which[better]]
+        s.found_distance = torch.minimum(closest, s.found_distance)
