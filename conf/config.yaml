@@ -1,0 +1,46 @@
+defaults:
+  - _self_
+  - model: resnet20 # each dataset overrides this with its own default
+  - dataset: demo
+  - attack: fpzoo
+  - hparams: paper
+  - optional preset@attack: ${hparams}/${attack}
+  - override hydra/help: fpzoo_bench
+  - override hydra/job_logging: none
+
+n_images: 100
+seed: 0
+shuffle: true # false: the dataset's first images
+skip: 0 # leave out this many images of the seed's order, for a disjoint sample
+targeted: false
+max_queries: 10000
+threat:
+  norm: null # l2 or linf; null: the attack's own
+  radius: null # in [0, 1] pixel units; null: unbounded, or the attack's default
+quantize: false
+
+device: auto
+batch_size: null # the most images in one model call; null: chosen for the device
+in_flight: null # images attacked at once; null: enough to fill the batches
+engine: auto
+precision: float32
+
+data_dir: null # null: $FPZOO_DATA_DIR, else the user's cache
+output_dir: null # null: a folder under runs/, named after the settings
+save_examples: false
+progress: true
+
+# Runs manage their own folders, so Hydra writes nothing but a sweep's multirun.yaml.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${sweep_root:${output_dir}}
+    subdir: .
+  hydra_logging:
+    root:
+      level: WARNING
+    loggers:
+      hydra:
+        level: INFO

@@ -1,0 +1,3 @@
+# @package _global_
+# Each attack's own file holds its published values.
+hparams: paper

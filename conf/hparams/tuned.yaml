@@ -1,0 +1,3 @@
+# @package _global_
+# Applies preset/tuned/<attack>.yaml, where there is one.
+hparams: tuned

@@ -1,0 +1,6 @@
+defaults:
+  - timm
+  - _self_
+
+label: resnet50
+name: resnet50.tv_in1k

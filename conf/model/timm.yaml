@@ -1,0 +1,11 @@
+_target_: fpzoo_bench.models.options.TimmModel
+label: ${.name}
+name: ???
+pretrained: true
+crop_pct: null
+interpolation: null
+checkpoint: null
+num_classes: null
+input_size: null
+mean: null
+std: null

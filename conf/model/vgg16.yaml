@@ -1,0 +1,9 @@
+_target_: fpzoo_bench.models.options.CifarModel
+label: vgg16
+architecture: vgg16
+weights: ${dataset.name} # cifar10, cifar100 or demo
+checkpoint: null
+num_classes: null
+input_size: null
+mean: null
+std: null

@@ -1,0 +1,65 @@
+"""What the runner expects of an attack."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from torch import Tensor
+
+from fpzoo_bench.engine.oracle import Oracle
+from fpzoo_bench.engine.state import State
+from fpzoo_bench.engine.threat import Norm
+from fpzoo_bench.settings import NonNegative, Settings
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What an attack asks of a run. A run that cannot give it is refused before it starts."""
+
+    access: Literal["labels", "scores", "gradients"] = "scores"
+    norms: tuple[Norm, ...] = ("l2", "linf")  # the first is the default
+    targeted: bool = True  # whether it has a targeted form
+    radius: bool = False  # whether it needs one
+    differences: bool = False  # tiny finite differences, which need float32
+    alone: bool = False  # one image at a time
+
+
+class Attack(Settings):
+    """Fields are the attack's settings. All that changes during a run lives in the `State`."""
+
+    NEEDS: ClassVar[Needs] = Needs()
+    # The runner judges the closest adversarial query, unless the attack insists on `State.x`.
+    OWN_ANSWER: ClassVar[bool] = False
+
+    label: str = ""
+    preset: str = "paper"
+    default_radius: NonNegative | None = None
+
+    @property
+    def needs(self) -> Needs:
+        return self.NEEDS
+
+    @property
+    def access(self) -> str:
+        """What the attack saw. Runs that differ in this are never ranked together."""
+        return self.needs.access
+
+    @property
+    def step_cost(self) -> int:
+        """Queries an image in a typical step, which sets how many images are in flight."""
+        return 1
+
+    def start(self, s: State, oracle: Oracle) -> None:
+        """Add this attack's tensors to the state of some new images."""
+
+    @abstractmethod
+    def step(self, s: State, oracle: Oracle) -> None:
+        """One iteration on all images. Each image has its own `s.iterations`."""
+
+    def finished(self, s: State, oracle: Oracle) -> Tensor:
+        """Images to retire, besides those marked `done` or out of budget."""
+        return s.fooled
+
+    def maps(self, s: State) -> dict[str, Tensor]:
+        """(N, H, W) maps to keep with the examples."""
+        return {}

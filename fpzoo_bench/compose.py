@@ -1,0 +1,51 @@
+"""What the entry points share of Hydra: the config folder, plain values and readable errors."""
+
+import re
+from pathlib import Path
+from typing import Any, cast
+
+from hydra.errors import MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError
+
+from fpzoo_bench.errors import brief
+from fpzoo_bench.settings import unknown_key
+
+# A wheel has `conf` inside the package; a checkout has it beside the package.
+_PACKAGE = Path(__file__).parent
+CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+def plain_values(cfg: DictConfig) -> dict[str, Any]:
+    OmegaConf.to_container(cfg, throw_on_missing=True)  # name the key itself, not one that cites it
+    return cast(dict[str, Any], OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True))
+
+
+def explain(error: Exception) -> str:
+    """Hydra's and OmegaConf's errors on one line."""
+    text = str(error)
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, option = (error.missing_cfg_file or "").rpartition("/")
+        return f"{group} has no option '{option}'. Choose from {', '.join(error.options)}."
+    if isinstance(error, OverrideParseException):
+        return (
+            f"Cannot read '{error.override}'. Write key=value, and quote a value with unusual "
+            """characters twice: 'key="value"'."""
+        )
+    if missing := re.search(r"Missing mandatory value: (\S+)", text):
+        key = re.search(r"full_key: (\S+)", text)
+        return f"{(key or missing)[1]} must be set."
+    if unknown := re.match(r"Could not override '([^']+)'", text):
+        cause = error.__cause__
+        parent = (
+            cause.parent_node if isinstance(cause, ConfigAttributeError | ConfigKeyError) else None
+        )
+        return unknown_key(
+            unknown[1], list(map(str, parent)) if isinstance(parent, DictConfig) else []
+        )
+    return brief(error)
+
+
+OmegaConf.register_new_resolver(
+    "sweep_root", lambda folder: str(Path(str(folder or "runs")).expanduser()), replace=True
+)

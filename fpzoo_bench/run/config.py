@@ -1,0 +1,89 @@
+"""A whole run's settings, checked before anything is loaded."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field
+
+from fpzoo_bench.attacks.base import Attack
+from fpzoo_bench.data.datasets import Dataset
+from fpzoo_bench.engine.select import Precision
+from fpzoo_bench.engine.threat import Norm, Threat
+from fpzoo_bench.errors import UserError
+from fpzoo_bench.models.options import Model
+from fpzoo_bench.settings import Count, NonNegative, Settings, choose_variants
+
+SMALL_IMAGE = 64 * 64  # pixels; at most this many get the `small` variant of a setting
+
+
+class ThreatSettings(Settings):
+    norm: Norm | None
+    radius: NonNegative | None
+
+
+class Config(Settings):
+    dataset: Dataset
+    model: Model
+    attack: dict[str, Attack]  # for small and for large images
+    hparams: str
+    n_images: Count
+    seed: int
+    shuffle: bool
+    skip: Annotated[int, Field(ge=0)]
+    targeted: bool
+    max_queries: Annotated[int, Field(ge=1, le=10**12)]
+    threat: ThreatSettings
+    quantize: bool
+    device: str
+    batch_size: Count | None
+    in_flight: Count | None
+    engine: Literal["auto", "plain"]
+    precision: Precision
+    data_dir: Path | None
+    output_dir: Path | None
+    save_examples: bool
+    progress: bool
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any]) -> Self:
+        threat = ThreatSettings.parse(values["threat"], "threat")
+
+        def attack(size: str, norm: str) -> Attack:
+            return Attack.parse(choose_variants(values["attack"], size=size, norm=norm), "attack")
+
+        norm = threat.norm or attack("small", "l2").needs.norms[0]
+        groups = {
+            "threat": threat.model_copy(update={"norm": norm}),
+            "dataset": Dataset.parse(values["dataset"], "dataset"),
+            "model": Model.parse(values["model"], "model"),
+            "attack": {size: attack(size, norm) for size in ("small", "large")},
+        }
+        config = cls.parse({**values, **groups})
+        for variant in config.attack.values():
+            config.check(variant)
+        return config
+
+    def attack_for(self, height: int, width: int) -> Attack:
+        return self.attack["small" if height * width <= SMALL_IMAGE else "large"]
+
+    def threat_for(self, attack: Attack) -> Threat:
+        radius = attack.default_radius if self.threat.radius is None else self.threat.radius
+        return Threat(self.threat.norm or attack.needs.norms[0], radius, self.quantize)
+
+    def check(self, attack: Attack) -> None:
+        """Refuse what the attack cannot serve."""
+        needs, threat = attack.needs, self.threat_for(attack)
+        refusals = {
+            "has no targeted form": self.targeted and not needs.targeted,
+            f"does not support threat.norm={threat.norm}": threat.norm not in needs.norms,
+            "needs threat.radius": needs.radius and threat.radius is None,
+            f"takes finite differences, which precision={self.precision} would turn to noise": (
+                needs.differences and self.precision != "float32"
+            ),
+        }
+        for reason, applies in refusals.items():
+            if applies:
+                raise UserError(f"attack={attack.label or type(attack).__name__} {reason}.")
+        if self.quantize and threat.radius is not None and 0 < threat.radius * 255 < 1 - 1e-4:
+            raise UserError("With quantize=true, a radius below 1/255 allows no change at all.")

@@ -1,0 +1,79 @@
+"""From settings to a finished folder."""
+
+import platform
+import time
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fpzoo_bench import __version__
+from fpzoo_bench.engine.device import describe, resolve_device
+from fpzoo_bench.files import resolve_data_dir
+from fpzoo_bench.run.config import Config
+from fpzoo_bench.run.job import Job
+from fpzoo_bench.run.sample import draw_rows, read_sample
+from fpzoo_bench.run.store import Store
+
+# Settings that change no result, beyond float rounding. A run may resume with other values.
+INCIDENTAL = ("device", "batch_size", "in_flight", "engine", "data_dir", "output_dir", "progress")
+_PACKAGES = ("torch", "torchvision", "timm", "numpy", "pillow", "hydra-core")
+
+
+def resolved_config(job: Job) -> dict[str, Any]:
+    """Every setting, with the values that the image size and the attack's defaults gave."""
+    values = job.config.model_dump(mode="json", exclude={"attack"}, serialize_as_any=True)
+    attack = job.attack.model_dump(mode="json", serialize_as_any=True)
+    attack["label"] = job.attack.label or type(job.attack).__name__
+    threat = {"norm": job.threat.norm, "radius": job.threat.radius}
+    return values | {"attack": attack, "threat": threat}
+
+
+def describe_run(job: Job, weights_sha256: str) -> dict[str, Any]:
+    config = resolved_config(job)
+    hashes = {"weights_sha256": weights_sha256, "sample_sha256": job.sample.sha256}
+    identity = {key: value for key, value in config.items() if key not in INCIDENTAL} | hashes
+    for group in ("dataset", "model"):  # the hashes stand for the files, wherever they are
+        identity[group] = {
+            k: v for k, v in config[group].items() if k not in ("path", "checkpoint")
+        }
+    return {
+        "config": config,
+        "versions": {
+            "fpzoo_bench": __version__,
+            "python": platform.python_version(),
+            **{name: metadata.version(name) for name in _PACKAGES},
+        },
+        "device": str(job.device),
+        "hardware": describe(job.device),
+        "precision": job.config.precision,
+        "access": job.attack.access,
+        "image_shape": list(job.example.shape),
+        "sample_size": len(job.sample.items),
+        **hashes,
+        "identity": identity,
+    }
+
+
+def run_experiment(
+    config: Config, folder: Path, job_number: int = 0
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Do what the folder still lacks, and return its rows and its run.json."""
+    began = time.perf_counter()
+    device, data_dir = resolve_device(config.device, job_number), resolve_data_dir(config.data_dir)
+    source, model = config.dataset.load(data_dir), config.model.load(data_dir)
+    rows = draw_rows(source, config.n_images, config.seed, config.shuffle, config.skip)
+    job = Job(config, model.classifier, read_sample(source, rows, model.resize), device)
+    store = Store(folder, describe_run(job, model.weights_hash()), config.save_examples)
+    ids = [item.image_id for item in job.sample.items]
+    with store.claim():
+        stored = store.rows()
+        finished = set(stored["image_id"])
+        pending = [index for index, image_id in enumerate(ids) if image_id not in finished]
+        for outcomes in job.run(pending) if pending else []:
+            store.append(outcomes)
+        if pending or store.stored["status"] != "complete":
+            attacking = store.rows()["time_s"].sum() - stored["time_s"].sum()
+            store.finish(ids, **job.facts, setup_time_s=time.perf_counter() - began - attacking)
+        return store.rows(), store.stored

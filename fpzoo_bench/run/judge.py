@@ -1,0 +1,86 @@
+"""Verdicts, from the plain model. Nothing that an attack claims is taken on trust."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fpzoo_bench.engine import goal
+from fpzoo_bench.engine.dense import DenseEngine
+from fpzoo_bench.engine.state import State
+from fpzoo_bench.engine.threat import Threat, per_image, to_8bit
+from fpzoo_bench.results import Row
+from fpzoo_bench.run.metrics import distortion
+
+NAN_ERROR = "the model returned NaN or infinity"
+
+
+@dataclass
+class Outcome:
+    """All that is stored of one image."""
+
+    row: Row
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Judge:
+    plain: DenseEngine
+    threat: Threat
+    targeted: bool
+    std: Tensor
+
+    def scores(self, images: Tensor, keys: Tensor) -> Tensor:
+        return self.plain(images)
+
+    def admissible(self, images: Tensor, original: Tensor) -> Tensor:
+        """In range, within the radius and, with `quantize`, on the 8-bit grid."""
+        images = images.detach()
+        legal = ((images - self.threat.legal(images)).abs() <= 1e-6).flatten(1).all(1)
+        return legal & self.threat.allows(self.threat.distance(images - original))
+
+    def verify(self, s: State, own_answer: bool) -> list[Outcome]:
+        """Judge the better of the attack's image and the oracle's closest adversarial query."""
+        allowed = self.admissible(s.x, s.original)
+        own = self.threat.legal(s.x.detach()).where(per_image(allowed), s.original)
+        found = s.found.where(per_image(s.fooled), own)
+        images, other = (own, found) if own_answer else (found, own)
+        scores = self.scores(images, s.key)
+        success = goal.is_adversarial(scores, s.goal, self.targeted)
+        retry = ~success & (images != other).flatten(1).any(1)
+        if retry.any():
+            images[retry], scores[retry] = other[retry], self.scores(other[retry], s.key[retry])
+            success = goal.is_adversarial(scores, s.goal, self.targeted)
+        rounded, survives = to_8bit(images), success.clone()
+        if (changed := success & (rounded != images).flatten(1).any(1)).any():
+            again = self.scores(rounded[changed], s.key[changed])
+            survives[changed] = goal.is_adversarial(again, s.goal[changed], self.targeted)
+        broken = s.broken | ~scores.amax(1).isfinite()
+        columns = {
+            "label": s.label,
+            "clean_pred": s.clean_pred,
+            "adv_pred": scores.argmax(1),
+            "success": success & ~broken,
+            "success_8bit": survives & ~broken,
+            "queries": s.queries,
+            "queries_to_success": torch.where(s.first_success > 0, s.first_success, s.queries),
+            "iterations": s.iterations,
+            "backward_passes": s.backward_passes,
+            "margin": goal.margin(scores, s.goal, self.targeted),
+            **({"target": s.goal} if self.targeted else {}),
+        }
+        values = zip(*(column.tolist() for column in columns.values()), strict=True)
+        parts = zip(values, s.original.cpu(), images.cpu(), broken.tolist(), strict=True)
+        outcomes = []
+        for numbers, original, image, failed in parts:
+            row = dict(zip(columns, numbers, strict=True))
+            row |= distortion(original, image, self.std.cpu())
+            row["status"] = "success" if row["success"] else "failed"
+            if not row["success"]:
+                del row["queries_to_success"]
+            if failed:
+                row |= {"status": "error", "error": NAN_ERROR, "adv_pred": None}
+            outcomes.append(Outcome(row, {"original": original, "adversarial": image}))
+        return outcomes

@@ -1,0 +1,42 @@
+"""The closing lines of a run."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fpzoo_bench.stats import Summary
+
+
+def closing_summary(rows: pd.DataFrame, record: dict[str, Any], folder: Path) -> str:
+    config = record["config"]
+    s, threat = Summary.of(rows, config["max_queries"]), config["threat"]
+    ball = (
+        "no radius" if threat["radius"] is None else f"{threat['norm']} <= {threat['radius']:.4g}"
+    )
+    seconds, queries = record["wall_time_s"], int(rows["queries"].sum())
+    lines = {
+        "run": f"{config['attack']['label']} on {config['model']['label']}, "
+        f"{config['dataset']['name']}; {'targeted' if config['targeted'] else 'untargeted'}, "
+        f"{ball}, {config['max_queries']:,} queries, access: {record['access']}",
+    }
+    if s.images > s.errors:
+        lines["clean accuracy"] = f"{s.clean_accuracy:.2%} of {s.images - s.errors} images"
+    if s.attacked:
+        lines["success"] = (
+            f"{s.success_rate:.1%} of {s.attacked} attacked "
+            f"(95% interval {s.interval[0]:.1%} to {s.interval[1]:.1%})"
+        )
+        lines["robust accuracy"] = f"at most {s.robust_accuracy:.1%}"
+        lines["queries"] = f"mean {s.capped_mean_queries:,.0f} with a failure at the whole budget"
+    if s.successes:
+        lines["queries"] += f"; median {s.median_queries:,.0f} over successes"
+        lines["distortion"] = (
+            f"mean L2 {s.l2:.3g}, Linf {s.linf:.3g}, PSNR {s.psnr:.1f} dB over successes; "
+            f"{s.survive_8bit:.0%} survive 8 bits"
+        )
+    if s.errors:
+        lines["errors"] = f"{s.errors}, the first: {rows['error'].dropna().iloc[0]}"
+    lines["time"] = f"{seconds:.1f} s, {queries / seconds:,.0f} queries/s on {record['device']}"
+    lines["output"] = str(folder)
+    return "\n".join(f"{name:<16} {text}" for name, text in lines.items())

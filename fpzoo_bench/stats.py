@@ -1,0 +1,66 @@
+"""The figures that sum up a run."""
+
+import math
+from dataclasses import dataclass
+
+import pandas as pd
+from scipy.stats import binomtest
+
+
+def wilson(successes: int, trials: int) -> tuple[float, float]:
+    """The 95% Wilson interval."""
+    if not trials:
+        return math.nan, math.nan
+    low, high = binomtest(successes, trials).proportion_ci(method="wilson")
+    return float(low), float(high)
+
+
+def capped_queries(rows: pd.DataFrame, budget: int) -> pd.Series:
+    """Queries to success for each attacked image, a failure costing the whole budget."""
+    attacked = rows[rows["status"].isin(["success", "failed"])]
+    return attacked["queries_to_success"].astype(float).where(attacked["success"], budget)
+
+
+@dataclass(frozen=True)
+class Summary:
+    images: int
+    errors: int
+    attacked: int
+    successes: int
+    clean_accuracy: float
+    robust_accuracy: float
+    success_rate: float
+    interval: tuple[float, float]
+    capped_mean_queries: float
+    # Over successes only.
+    median_queries: float
+    survive_8bit: float
+    l2: float
+    linf: float
+    psnr: float
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame, budget: int) -> "Summary":
+        counts = rows["status"].value_counts()
+        won, lost, errors = (int(counts.get(name, 0)) for name in ("success", "failed", "error"))
+        successes = rows[rows["success"]]
+
+        def share(part: int, whole: int) -> float:
+            return part / whole if whole else math.nan
+
+        return cls(
+            images=len(rows),
+            errors=errors,
+            attacked=won + lost,
+            successes=won,
+            clean_accuracy=share(won + lost, len(rows) - errors),
+            robust_accuracy=share(lost, len(rows) - errors),
+            success_rate=share(won, won + lost),
+            interval=wilson(won, won + lost),
+            capped_mean_queries=capped_queries(rows, budget).mean(),
+            median_queries=successes["queries_to_success"].astype(float).median(),
+            survive_8bit=share(int(successes["success_8bit"].sum()), won),
+            l2=successes["l2"].mean(),
+            linf=successes["linf"].mean(),
+            psnr=successes["psnr"].mean(),
+        )
