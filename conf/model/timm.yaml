@@ -6,6 +6,7 @@ crop_pct: null
 interpolation: null
 checkpoint: null
 num_classes: null
+class_names: null # a list, or a file with one name a line
 input_size: null
 mean: null
 std: null

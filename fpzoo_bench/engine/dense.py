@@ -7,12 +7,19 @@ from torch import Tensor, nn
 
 from fpzoo_bench.engine.queries import Probes, expand
 from fpzoo_bench.errors import UserError
+from fpzoo_bench.engine.workers import spread
+
+
+def agree(scores: Tensor, expected: Tensor) -> bool:
+    """Whether two engines' scores differ by no more than float32 rounding can explain."""
+    return bool((scores - expected).abs().max() <= 1e-4 * expected.abs().max())
 
 
 class DenseEngine:
     def __init__(self, forward: Callable[[Tensor], Tensor], chunk: int, reason: str = "") -> None:
         self.forward, self.chunk = forward, chunk
         self.reason = reason  # why no faster path is taken
+        self.workers = 1
         self.windowed_queries = 0
 
     def describe(self) -> dict[str, object]:
@@ -39,5 +46,5 @@ class DenseEngine:
         torch.cuda.empty_cache()
 
     def evaluate(self, queries: Tensor | Probes) -> Tensor:
-        parts = (queries[i : i + self.chunk] for i in range(0, len(queries), self.chunk))
-        return torch.cat([self.forward(expand(part)) for part in parts])
+        parts = [queries[i : i + self.chunk] for i in range(0, len(queries), self.chunk)]
+        return torch.cat(spread(lambda _, part: self.forward(expand(part)), parts, self.workers))

@@ -135,10 +135,10 @@ class Layout:
             [base, np.where((inside >= 0) & (inside < axis.length[source]), inside, -1)]
         )
 
-    def load(self, slots: int, device: torch.device) -> None:
-        """Build the look-up tables, for caches that hold `slots` base images."""
+    def load(self, slots: int, room: list[int], device: torch.device) -> None:
+        """Build the look-up tables, for caches of `slots` images and `room` rows for a worker."""
         horizontal = self.axes[1]
-        parts: list[list[Ints]] = [[], [], [], []]
+        parts: list[list[Ints]] = [[], [], [], [], []]
         for source, rows, columns, zero in self._reads:
             height, width = rows.shape[-1], columns.shape[-1]
             pitch = np.array([horizontal.full[source], horizontal.length[source]])[:, None, None]
@@ -148,15 +148,18 @@ class Layout:
             strides = np.array([self.full[source], self.area[source]])[:, None, None]
             parts[2].append(strides.repeat(height * width, -1))
             parts[3].append(np.full(height * width, ZERO_ROW if zero else MINUS_INFINITY_ROW))
+            parts[4].append(np.full(height * width, room[source]))
         self._tables = [
             torch.from_numpy(np.concatenate(part, -1)).to(device, torch.int32) for part in parts
         ]
 
-    def indices(self, slot: Tensor, top: Tensor, left: Tensor) -> Tensor:
+    def indices(self, slot: Tensor, top: Tensor, left: Tensor, worker: int) -> Tensor:
         """(probes, pixels of all tiles): the cache row to read for each pixel."""
-        rows, columns, strides, padding = self._tables
+        rows, columns, strides, padding, room = self._tables
         owner = torch.stack([slot, torch.arange(len(slot), device=slot.device)]).int()
         both = rows.index_select(1, top).add_(columns.index_select(1, left))
         both.addcmul_(owner[:, :, None], strides)
+        if worker:
+            both[1].add_(room, alpha=worker)
         # Window rows come after base rows, and those after padding: the largest valid one wins.
         return torch.maximum(both[0], both[1]).clamp_(min=padding)

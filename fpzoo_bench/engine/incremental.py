@@ -39,25 +39,34 @@ class Plan:
 
 
 class Cache:
-    """Activations of `slots` base images, with room for the windows of `chunk` probes."""
+    """Activations of `slots` base images, with room for the windows of each worker's chunk."""
 
     def __init__(
-        self, program: Program, plan: Plan, slots: int, chunk: int, device: torch.device
+        self,
+        program: Program,
+        plan: Plan,
+        slots: int,
+        chunk: int,
+        workers: int,
+        device: torch.device,
     ) -> None:
         self.program, self.plan, self.slots = program, plan, slots
         self.images = torch.full((slots, *program.steps[0].shape), torch.nan, device=device)
+        self.room = [chunk * area for area in plan.widest.area]
         self.pixels: dict[int, Tensor] = {}
         self.bases: dict[int, Tensor] = {}
         self.windows: dict[int, Tensor] = {}
         for source in plan.sources:
             channels, height, width = program.steps[source].shape
             end = FIRST_PIXEL_ROW + slots * height * width
-            pixels = torch.empty(end + chunk * plan.widest.area[source], channels, device=device)
+            pixels = torch.empty(
+                end + workers * chunk * plan.widest.area[source], channels, device=device
+            )
             pixels[geometry.MINUS_INFINITY_ROW], pixels[geometry.ZERO_ROW] = -torch.inf, 0
             self.pixels[source], self.windows[source] = pixels, pixels[end:]
             self.bases[source] = pixels[FIRST_PIXEL_ROW:end].view(slots, height, width, channels)
         for layout in plan.layouts.values():
-            layout.load(slots, device)
+            layout.load(slots, self.room, device)
         self.starts = {
             source: [torch.from_numpy(axis.start[source]).to(device) for axis in plan.widest.axes]
             for source in plan.sources
@@ -79,16 +88,23 @@ class Cache:
         )
 
     def evaluate(
-        self, layout: Layout, slot: Tensor, top: Tensor, left: Tensor, values: Tensor
+        self,
+        layout: Layout,
+        slot: Tensor,
+        top: Tensor,
+        left: Tensor,
+        values: Tensor,
+        worker: int = 0,
     ) -> Tensor:
-        indices, n = layout.indices(slot, top, left), len(slot)
+        indices, n = layout.indices(slot, top, left, worker), len(slot)
         stored: set[int] = set()
 
         def gather(tile: geometry.Tile, window: Tensor) -> Tensor:
             if tile.source not in stored:
                 stored.add(tile.source)
                 window = window.permute(0, 2, 3, 1)
-                room = self.windows[tile.source][: n * layout.area[tile.source]]
+                start = worker * self.room[tile.source]
+                room = self.windows[tile.source][start : start + n * layout.area[tile.source]]
                 room.view(window.shape).copy_(window)
             rows = self.pixels[tile.source].index_select(0, indices[:, tile.columns].reshape(-1))
             return rows.view(n, tile.height, tile.width, -1).permute(0, 3, 1, 2)

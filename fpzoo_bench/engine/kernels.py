@@ -16,6 +16,7 @@ class Conv:
     dilation: list[int]
     groups: int
     relu: bool = False
+    owns_residual: bool = False  # no later step reads it, so the sum may overwrite it
     _packed: dict[tuple[int, ...], Tensor] = field(default_factory=dict)
 
     def fold(self, scale: Tensor, shift: Tensor) -> None:
@@ -47,9 +48,12 @@ class Conv:
                 return ops._convolution_pointwise(
                     x, *operands, "relu" if self.relu else "none", [], ""
                 )
-            residual = residual.contiguous(memory_format=torch.channels_last)
-            return ops._convolution_pointwise.binary(
-                x, residual, *operands, "add", None, "relu" if self.relu else None, [], None
+            if not (
+                self.owns_residual and residual.is_contiguous(memory_format=torch.channels_last)
+            ):
+                residual = residual.clone(memory_format=torch.channels_last)
+            return ops._convolution_pointwise_.binary(
+                residual, x, *operands, "add", None, "relu" if self.relu else None, [], None
             )
         self.weight = self.weight.contiguous(memory_format=torch.channels_last)
         y = F.conv2d(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)

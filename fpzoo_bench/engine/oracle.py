@@ -7,12 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from fpzoo_bench.engine import goal
 from fpzoo_bench.engine.dense import DenseEngine
 from fpzoo_bench.engine.queries import Probes, Windows, expand
 from fpzoo_bench.engine.state import State
 from fpzoo_bench.engine.threat import Threat
+from fpzoo_bench.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,11 @@ class Reply:
     def log_odds(self) -> Tensor:
         return goal.log_odds(self.scores, self.goal, self.targeted)
 
+    @property
+    def cross_entropy(self) -> Tensor:
+        """Of the label, or minus that of the target. An attack wants it to rise."""
+        return -F.softplus(self.log_odds) if self.targeted else F.softplus(-self.log_odds)
+
 
 @dataclass
 class Oracle:
@@ -45,6 +52,8 @@ class Oracle:
     # Engines differ in rounding, so a lead below this share of the largest score is not trusted.
     tolerance: float = 1e-5
     on_queries: Callable[[int], None] = lambda count: None
+    # The k-th dataset image of a class, if there is one.
+    example_of: Callable[[int, int], Tensor | None] = lambda label, k: None
     proxy: nn.Module | None = None
     _model: nn.Module | None = None  # set for white-box attacks only
     notes: dict[int, dict[str, Any]] = field(default_factory=dict)  # by `State.index`
@@ -66,14 +75,63 @@ class Oracle:
             self.model_seconds += time.perf_counter() - began
             self.on_queries(len(row))
         reply = self._reply(s, scores.view(*shape, -1))
-        s.broken = s.broken | (asked & ~scores.amax(-1).isfinite()).any(1)
-        hit = reply.margin.view(asked.shape)[row, column] < 0
-        if hit.any():
-            sure = reply.adversarial.view(asked.shape)[row, column]
-            for part in hit.nonzero()[:, 0].split(self._engine.chunk):
-                rows = row[part]
-                self._keep(s, rows, expand(batch[part]), number[rows, column[part]], sure[part])
+        self._record(s, batch, reply, asked, number)
         return self._hide(s, reply) if self.labels_only else reply
+
+    def differentiate(
+        self, s: State, images: Tensor, loss: Callable[[Reply], Tensor]
+    ) -> tuple[Reply, Tensor]:
+        """White box: one forward pass, charged as a query, and one backward pass of `loss`."""
+        reply, gradient = self._backward(s, images, loss)
+        self.witness(s, images, reply.scores)
+        s.backward_passes = s.backward_passes + 1
+        return reply, gradient
+
+    def witness(self, s: State, images: Tensor, scores: Tensor) -> None:
+        """Charge and record (N, [Q,] C, H, W) images that a white-box attack has evaluated."""
+        asked, number = self._charge(s, images.shape[:-3], None)
+        row, column = asked.nonzero(as_tuple=True)
+        batch = self._flatten(s, images, row, column, asked.numel())
+        self.on_queries(len(row))
+        self._record(s, batch, self._reply(s, scores.detach()), asked, number)
+
+    def simulate(self, s: State, images: Tensor, probes: Tensor) -> Tensor:
+        """The margin's exact gradient, for the price of `probes` queries that are never made."""
+        s.queries = (s.queries + probes).clamp(max=self.budget)
+        self.on_queries(int(probes.sum()))
+        return self._backward(s, images, lambda reply: reply.margin)[1]
+
+    @property
+    def model(self) -> nn.Module:
+        if self._model is None:
+            raise UserError("This attack uses the model's gradients but did not declare it.")
+        return self._model
+
+    def _backward(
+        self, s: State, images: Tensor, loss: Callable[[Reply], Tensor]
+    ) -> tuple[Reply, Tensor]:
+        scores, gradients = [], []
+        for rows in self.batches(s.rows):
+            with torch.enable_grad():
+                leaf = self.threat.legal(images[rows].detach()).requires_grad_()
+                part = self.model(leaf)
+                value = loss(self._judged(part, s.goal[rows])).sum()
+                gradients += torch.autograd.grad(value, leaf, materialize_grads=True)
+            scores.append(part.detach())
+        return self._reply(s, torch.cat(scores)), torch.cat(gradients).nan_to_num_(0, 0, 0)
+
+    @property
+    def radius(self) -> float:
+        if self.threat.radius is None:
+            raise UserError("This attack needs threat.radius.")
+        return self.threat.radius
+
+    def scale(self, units: str) -> Tensor:
+        """(C, 1, 1): one `normalized` or `pixel` unit, in pixels."""
+        return self.std if units == "normalized" else torch.ones_like(self.std)
+
+    def batches(self, images: Tensor) -> tuple[Tensor, ...]:
+        return images.split(self._engine.chunk)
 
     def remaining(self, s: State) -> Tensor:
         return self.budget - s.queries
@@ -105,6 +163,9 @@ class Oracle:
 
     def _reply(self, s: State, scores: Tensor) -> Reply:
         wanted = s.goal if scores.ndim == 2 else s.goal[:, None].expand(scores.shape[:2])
+        return self._judged(scores, wanted)
+
+    def _judged(self, scores: Tensor, wanted: Tensor) -> Reply:
         margin = goal.margin(scores, wanted, self.targeted)
         slack = self.tolerance * scores.amax(-1).abs().clamp(min=1)
         return Reply(scores, wanted, self.targeted, margin, margin < -slack)
@@ -117,6 +178,20 @@ class Oracle:
         scores.scatter_add_(-1, reply.goal[..., None], bias[..., None])
         one_hot = torch.zeros_like(scores).scatter_(-1, scores.argmax(-1, keepdim=True), 1.0)
         return self._reply(s, one_hot.where(reply.answered[..., None], torch.nan))
+
+    def _record(
+        self, s: State, batch: Tensor | Probes, reply: Reply, asked: Tensor, number: Tensor
+    ) -> None:
+        margin = reply.margin.view(asked.shape)
+        if not (asked & ~((margin >= 0) & (margin < torch.inf))).any():  # the usual case
+            return
+        s.broken = s.broken | (asked & ~reply.scores.amax(-1).view(asked.shape).isfinite()).any(1)
+        row, number = asked.nonzero()[:, 0], number[asked]
+        [hits] = (margin[asked] < 0).nonzero(as_tuple=True)
+        sure = reply.adversarial.view(asked.shape)[asked]
+        for start in range(0, len(hits), self._engine.chunk):
+            part = hits[start : start + self._engine.chunk]
+            self._keep(s, row[part], expand(batch[part]), number[part], sure[part])
 
     def _keep(self, s: State, row: Tensor, images: Tensor, number: Tensor, sure: Tensor) -> None:
         """Record adversarial queries: the first one's count, and the closest one's image."""

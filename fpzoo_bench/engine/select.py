@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from fpzoo_bench.engine import streams
-from fpzoo_bench.engine.dense import DenseEngine
+from fpzoo_bench.engine.dense import DenseEngine, agree
 from fpzoo_bench.engine.queries import Probes, expand
+from fpzoo_bench.engine.small import SmallBatches
 from fpzoo_bench.engine.trace import Untraceable, trace
 from fpzoo_bench.engine.windowed import Tuning, WindowedEngine
 from fpzoo_bench.errors import brief
@@ -18,25 +19,25 @@ from fpzoo_bench.errors import brief
 Precision = Literal["float32", "bfloat16", "float16"]
 # Tracing takes about a second, which a run with fewer input values than this cannot win back.
 SMALL_RUN = 10_000_000
-TOLERANCE = 1e-4  # of the largest score
 
 
 def tune(shape: torch.Size, device: torch.device, batch_size: int | None) -> Tuning:
     """On a CPU, chunks that stay in its caches; on a GPU, chunks that fill it."""
     side = math.sqrt(shape[-1] * shape[-2])
+    small, threads = side <= 64, torch.get_num_threads()
+
+    def capped(images: float) -> int:
+        chunk = 1 << round(math.log2(max(1, images)))
+        return min(chunk, batch_size or chunk)
+
     if device.type == "cpu":
-        chunk = (2048 if side <= 64 else 1024) / side * max(1, torch.get_num_threads() / 2)
-        tuning = Tuning(1 << round(math.log2(max(1, chunk))), 0, 0, 4, 1e7, False)
-    else:
-        chunk = 1 << round(math.log2(max(1, min(2048, 2**23 / side**2))))
-        tuning = Tuning(chunk, 0, 0, 1, 5e8, device.type == "cuda" and side <= 64)
-    most = batch_size or 2 * tuning.chunk + 2 * tuning.chunk * (side > 64)
-    return replace(
-        tuning,
-        chunk=min(tuning.chunk, most),
-        window_chunk=min(most, tuning.chunk * (2 if side <= 64 else 4)),
-        bases=max(2, tuning.chunk // 4),
-    )
+        workers = max(n for n in (1, 2, 3, 4) if threads % n == 0)
+        window_chunk = 4096 / side * (threads // workers)
+        chunk = window_chunk / (2 if small else 4)
+        return Tuning(capped(chunk), capped(window_chunk), 16 if small else 2, 6, 1e7, workers)
+    chunk = min(2048, 2**23 / side**2)
+    replay = small and device.type == "cuda"
+    return Tuning(capped(chunk), capped(2 * chunk), max(2, int(chunk) // 16), 1, 5e8, 1, replay)
 
 
 def select_engine(
@@ -52,7 +53,7 @@ def select_engine(
     tuning = tune(example.shape, example.device, batch_size)
     engine = DenseEngine(model, tuning.chunk)
     if plain:
-        engine.reason = "engine=plain"
+        engine.reason = "engine=plain, or a white-box attack"
     elif most_queries * example.numel() < SMALL_RUN:
         engine.reason = "the run is too small to repay tracing"
     else:
@@ -87,19 +88,17 @@ def _checked(model: nn.Module, example: Tensor, tuning: Tuning, windows: bool) -
     values = noise[1, :, : size[0], : size[1]].expand(3, -1, -1, -1).contiguous()
     probes = Probes(base, row.unique(), row, top, left, values)
     expected = plain(probes)
-
-    def agrees(scores: Tensor) -> bool:
-        return bool((scores - expected).abs().max() <= TOLERANCE * expected.abs().max())
-
     program = trace(model, base)
-    if not agrees(DenseEngine(program.run, tuning.chunk)(expand(probes))):
+    if not agree(DenseEngine(program.run, tuning.chunk)(probes), expected):
         raise Untraceable("the traced graph disagrees with the model, which may be random")
     if not windows:
         return DenseEngine(program.run, tuning.chunk)
     engine = WindowedEngine(program, tuning, example.device)
+    if example.is_cpu:
+        engine.forward = SmallBatches(engine.forward, model)
     if not engine.pays(engine.plan((1, 1), 1), 2**20, 0):
         engine.reason = "a change reaches all of the early layers, so windows save nothing"
-    elif not agrees(engine.share(engine.plan(size, 1), probes)):
+    elif not agree(engine.share(engine.plan(size, 1), probes), expected):
         reason = "the incremental path disagrees with the model"
         return DenseEngine(program.run, tuning.chunk, reason)
     return engine

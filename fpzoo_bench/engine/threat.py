@@ -63,8 +63,10 @@ class Threat:
         return delta.add_(original).clamp_(0, 1)
 
     def project(self, images: Tensor, original: Tensor) -> Tensor:
-        """`clip`, and with `quantize` round to 8-bit images that are still inside the ball."""
-        images = self.clip(images, original)
+        return self.round(self.clip(images, original), original)
+
+    def round(self, images: Tensor, original: Tensor) -> Tensor:
+        """With `quantize`, the nearest 8-bit images that are still inside the ball."""
         if not self.quantize:
             return images
         if self.radius is None:

@@ -98,6 +98,7 @@ class _Builder:
         self.constants: dict[Node, Any] = {}
         self.numbers: dict[Node, int] = {}
         self.steps: list[Step] = []
+        self.convs: dict[int, Conv] = {}
         # Convolutions that may still absorb their only reader, with their inputs.
         self.open: dict[Node, tuple[Conv, list[Node]]] = {}
         for node in module.graph.nodes:
@@ -114,6 +115,13 @@ class _Builder:
             elif node.users and not self.fuse(node):
                 self.add(node, self.step(node))
         self.program = Program(self.steps)
+        for number, conv in self.convs.items():
+            step = self.steps[number]
+            source = step.inputs[-1]
+            # A step without a reach may have returned a view of it.
+            private = all(reader.reach for reader in self.steps if source in reader.inputs)
+            last = source in step.releases and source != step.inputs[0]
+            conv.owns_residual = source in self.convs and private and last
 
     def add(self, node: Node, step: Step) -> None:
         self.numbers[node] = len(self.steps)
@@ -128,6 +136,7 @@ class _Builder:
             work = conv.weight.numel() * math.prod(shape[1:])
             sources = [self.number(source) for source in inputs]
             self.add(node, Step(sources, conv.whole, shape, reach, conv.tile, work))
+            self.convs[self.numbers[node]] = conv
         return self.numbers[node]
 
     def variables(self, node: Node) -> list[Node]:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from fpzoo_bench.engine.incremental import Cache, Plan
 from fpzoo_bench.engine.program import Program
 from fpzoo_bench.engine.queries import Probes, expand
 from fpzoo_bench.engine.replay import Replay
+from fpzoo_bench.engine.workers import spread
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,8 @@ class Tuning:
     bases: int  # cached images, when each has many probes
     grades: int  # window lengths for each axis; 1 keeps every shape fixed
     tile_overhead: float  # multiply-adds that fit in the fixed time of handling one tile
-    replay: bool
+    workers: int = 1  # threads that each take whole chunks
+    replay: bool = False  # CUDA graphs
 
 
 class WindowedEngine(DenseEngine):
@@ -35,7 +37,7 @@ class WindowedEngine(DenseEngine):
     def __init__(self, program: Program, tuning: Tuning, device: torch.device) -> None:
         super().__init__(program.run, tuning.chunk)
         self.program, self.tuning, self.device = program, tuning, device
-        self.window_chunk = tuning.window_chunk
+        self.window_chunk, self.workers = tuning.window_chunk, tuning.workers
         self.plan = functools.lru_cache(maxsize=16)(functools.partial(Plan, program))
         self.reset()
 
@@ -75,7 +77,9 @@ class WindowedEngine(DenseEngine):
     def _cache(self, plan: Plan, slots: int) -> Cache:
         if self.cache is None or self.cache.plan is not plan or self.cache.slots != slots:
             self.cache, self.last, self.evaluators = None, None, {}  # free before allocating
-            self.cache = Cache(self.program, plan, slots, self.window_chunk, self.device)
+            self.cache = Cache(
+                self.program, plan, slots, self.window_chunk, self.workers, self.device
+            )
             self.evaluators = {
                 layout: self._fixed(
                     functools.partial(self.cache.evaluate, layout), self.window_chunk
@@ -92,19 +96,26 @@ class WindowedEngine(DenseEngine):
         cache, self.last = self._cache(plan, self.tuning.bases), None
         firsts = torch.arange(0, len(probes.base) + cache.slots, cache.slots, device=self.device)
         bounds = torch.searchsorted(probes.row, firsts).tolist()
-        order, scores = [], []
+        order: list[Tensor] = []
+        scores: list[Tensor] = []
         for group, images in enumerate(probes.base.split(cache.slots)):
             start, stop = bounds[group : group + 2]
             if start == stop:
                 continue
             self._fill(cache, torch.arange(len(images), device=self.device), images)
-            mine = probes[start:stop]
-            for rows, layout in plan.chunks(mine.top, mine.left, self.window_chunk):
-                part = mine[rows]
-                slot = part.row - group * cache.slots
-                scores.append(self.evaluators[layout](slot, part.top, part.left, part.values))
-                order.append(rows + start)
+            mine = replace(probes[start:stop], row=probes.row[start:stop] - group * cache.slots)
+            chunks = plan.chunks(mine.top, mine.left, self.window_chunk)
+            parts = [(mine[rows], layout) for rows, layout in chunks]
+            scores += spread(self._evaluate_part, parts, self.workers)
+            order += [rows + start for rows, _ in chunks]
         return torch.cat(scores)[torch.cat(order).argsort()]
+
+    def _evaluate_part(self, worker: int, part: tuple[Probes, Layout]) -> Tensor:
+        probes, layout = part
+        batch = probes.row, probes.top, probes.left, probes.values
+        return (
+            self.evaluators[layout](*batch, worker) if worker else self.evaluators[layout](*batch)
+        )
 
     def walk(self, plan: Plan, probes: Probes) -> Tensor:
         cache = self._cache(plan, self.window_chunk)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -12,20 +13,20 @@ from fpzoo_bench.errors import UserError, brief
 _TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
 
 
+def open_session(model: str | bytes, cuda: bool) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    providers: list[object] = ["CPUExecutionProvider"]
+    if cuda and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        providers.insert(0, ("CUDAExecutionProvider", {"use_tf32": 0}))
+    return onnxruntime.InferenceSession(model, options, providers)
+
+
 class OnnxNetwork:
     def __init__(self, path: Path) -> None:
         try:
-            import onnxruntime
-        except ImportError as error:
-            raise UserError("model=onnx needs the extra: pip install '.[onnx]'") from error
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        providers: list[object] = ["CPUExecutionProvider"]
-        if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-            providers.insert(0, ("CUDAExecutionProvider", {"use_tf32": 0}))
-        try:
-            self.session = onnxruntime.InferenceSession(str(path), options, providers)
+            self.session = open_session(str(path), cuda=True)
         except Exception as error:  # onnxruntime's exceptions share no base class
             raise UserError(f"model.path: cannot load {path}: {brief(error)}") from error
         self.input, *others = self.session.get_inputs()

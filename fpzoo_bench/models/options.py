@@ -1,6 +1,7 @@
 """The options of the `model` group."""
 
 import hashlib
+import inspect
 from abc import abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,7 @@ from pydantic import BeforeValidator
 from torch import Tensor, nn
 from torchvision import transforms
 
+from fpzoo_bench.data.classes import ClassNames, read_text
 from fpzoo_bench.errors import UserError, brief
 from fpzoo_bench.files import DEMO_DIR, fetch
 from fpzoo_bench.models import cifar
@@ -26,6 +28,11 @@ _listed = BeforeValidator(lambda value: [value] if isinstance(value, int | float
 _square = BeforeValidator(lambda value: [value] * 2 if isinstance(value, int) else value)
 
 
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 class Model(Settings):
     """Settings left null come from the weights."""
 
@@ -35,6 +42,27 @@ class Model(Settings):
     mean: Annotated[tuple[float, ...] | None, _listed] = None
     std: Annotated[tuple[Positive, ...] | None, _listed] = None
     num_classes: Count | None = None
+    class_names: tuple[str, ...] | Path | None = None
+
+    @property
+    def trained_on(self) -> str | None:
+        """The dataset whose class names apply, unless `class_names` gives others."""
+        return None
+
+    def classes(self) -> ClassNames:
+        names = self.class_names
+        if isinstance(names, Path):
+            lines = read_text(names.expanduser()).strip().splitlines()
+            names = tuple(line.strip() for line in lines)
+        if names and self.num_classes not in (None, len(names)):
+            raise UserError(
+                f"model.class_names has {len(names)} names for {self.num_classes} classes."
+            )
+        return ClassNames(names, None if self.checkpoint else self.trained_on)
+
+    @property
+    def class_count(self) -> int | None:
+        return self.num_classes or (len(self.classes().names or ()) if self.class_names else None)
 
     @abstractmethod
     def load(self, data_dir: Path) -> LoadedModel: ...
@@ -57,11 +85,15 @@ class CifarModel(Model):
     architecture: Literal["resnet20", "vgg16"]
     weights: str
 
+    @property
+    def trained_on(self) -> str:
+        return "cifar100" if self.weights == "cifar100" else "cifar10"
+
     def load(self, data_dir: Path) -> LoadedModel:
-        weights = "cifar100" if self.weights == "cifar100" else "cifar10"
+        weights = self.trained_on
         if self.weights not in ("demo", weights, "folder"):
             raise UserError(f"model.weights={self.weights}: choose cifar10, cifar100 or demo.")
-        classes = self.num_classes or (100 if weights == "cifar100" else 10)
+        classes = self.class_count or (100 if weights == "cifar100" else 10)
         network = cifar.ARCHITECTURES[self.architecture](classes)
         path = self.checkpoint
         if path is None and (self.architecture, self.weights) == ("resnet20", "demo"):
@@ -74,10 +106,16 @@ class CifarModel(Model):
         return self.assemble(network, transforms.Resize((32, 32)), cifar.NORMALIZATION[weights])
 
 
-class SqueezeNet(Model):
+class ImageNetModel(Model):
+    @property
+    def trained_on(self) -> str:
+        return "imagenet"
+
+
+class SqueezeNet(ImageNetModel):
     def load(self, data_dir: Path) -> LoadedModel:
         weights = torchvision.models.SqueezeNet1_1_Weights.IMAGENET1K_V1
-        network = torchvision.models.squeezenet1_1(num_classes=self.num_classes or 1000)
+        network = torchvision.models.squeezenet1_1(num_classes=self.class_count or 1000)
         path = data_dir / "checkpoints" / Path(weights.url).name
         load_checkpoint(network, self.checkpoint or fetch(weights.url, path, path.stem[-8:]))
         spec = weights.transforms()
@@ -85,7 +123,7 @@ class SqueezeNet(Model):
         return self.assemble(network, transforms.Compose(crop), (spec.mean, spec.std))
 
 
-class TimmModel(Model):
+class TimmModel(ImageNetModel):
     name: str
     pretrained: bool = True  # false: random weights, for timing
     crop_pct: Share | None = None
@@ -107,7 +145,7 @@ class TimmModel(Model):
             with torch.random.fork_rng([]):
                 torch.manual_seed(0)
                 download = self.pretrained and path is None
-                network: Any = timm.create_model(self.name, download, num_classes=self.num_classes)
+                network: Any = timm.create_model(self.name, download, num_classes=self.class_count)
         except Exception as error:  # the hub's client raises many kinds
             raise UserError(
                 f"Cannot load {self.name} ({brief(error, 160)}). Save its model.safetensors from "
@@ -115,7 +153,7 @@ class TimmModel(Model):
             ) from error
         if path:
             load_checkpoint(network, path)
-        elif download and self.num_classes not in (None, network.pretrained_cfg["num_classes"]):
+        elif download and self.class_count not in (None, network.pretrained_cfg["num_classes"]):
             raise UserError("model.num_classes gives a random head: set model.checkpoint too.")
         spec = timm.data.resolve_data_config(
             self.model_dump(include={"crop_pct", "interpolation"}), network.pretrained_cfg
@@ -141,7 +179,11 @@ class CustomModel(Model):
             if not isinstance(network, nn.Module):
                 raise UserError("model.checkpoint needs a factory that returns a torch module.")
             load_checkpoint(network, self.checkpoint)
-        return self.assemble(network, None, outputs=self.outputs)
+        # A callable may hide its weights, so a change of its code counts as another model.
+        source = getattr(inspect.getmodule(factory), "__file__", None)
+        opaque = source and not isinstance(network, nn.Module)
+        fingerprint = _file_hash(Path(str(source))) if opaque else None
+        return self.assemble(network, None, outputs=self.outputs, fingerprint=fingerprint)
 
 
 class OnnxModel(Model):
@@ -154,6 +196,4 @@ class OnnxModel(Model):
         path = self.path.expanduser()
         network = OnnxNetwork(path)
         resize = transforms.Resize(network.size) if network.size else None
-        with path.open("rb") as file:
-            fingerprint = hashlib.file_digest(file, "sha256").hexdigest()
-        return self.assemble(network, resize, outputs=self.outputs, fingerprint=fingerprint)
+        return self.assemble(network, resize, outputs=self.outputs, fingerprint=_file_hash(path))
