@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 from fpzoo_bench.data.cifar import load_cifar, load_demo
+from fpzoo_bench.data.classes import ClassNames
+from fpzoo_bench.data.folder import load_folder
 from fpzoo_bench.data.imagenet import load_imagenet
 from fpzoo_bench.data.source import Source
 from fpzoo_bench.settings import Positive, Settings
@@ -16,11 +18,11 @@ class Dataset(Settings):
     std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
 
     @abstractmethod
-    def load(self, data_dir: Path) -> Source: ...
+    def load(self, data_dir: Path, classes: ClassNames) -> Source: ...
 
 
 class Demo(Dataset):
-    def load(self, data_dir: Path) -> Source:
+    def load(self, data_dir: Path, classes: ClassNames) -> Source:
         return load_demo()
 
 
@@ -28,7 +30,7 @@ class Cifar(Dataset):
     name: Literal["cifar10", "cifar100"]
     split: Literal["test", "train"]
 
-    def load(self, data_dir: Path) -> Source:
+    def load(self, data_dir: Path, classes: ClassNames) -> Source:
         return load_cifar(self.name, data_dir, self.split)
 
 
@@ -36,5 +38,13 @@ class ImageNet(Dataset):
     path: Path | None
     split: Literal["val", "train"]
 
-    def load(self, data_dir: Path) -> Source:
+    def load(self, data_dir: Path, classes: ClassNames) -> Source:
         return load_imagenet((self.path or data_dir / "imagenet").expanduser(), self.split)
+
+
+class Folder(Dataset):
+    path: Path
+    labels: str
+
+    def load(self, data_dir: Path, classes: ClassNames) -> Source:
+        return load_folder(self.path.expanduser(), self.labels, classes)

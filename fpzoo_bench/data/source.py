@@ -11,6 +11,6 @@ class Source:
     """Ids and labels of all images. Pixels are decoded only when `open` is called."""
 
     ids: Sequence[str]
-    labels: Sequence[int]
+    labels: Sequence[int | None]  # None: unlabelled
     open: Callable[[int], Image.Image]
-    n_classes: int
+    n_classes: int | None
