@@ -11,14 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import hydra
-import yaml
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
-from omegaconf.errors import OmegaConfBaseException
 
-from fpzoo_bench.compose import CONF_DIR, explain, plain_values
+from fpzoo_bench.compose import CONF_DIR, CONFIG_ERRORS, explain, plain_values
 from fpzoo_bench.errors import UserError
 
 
@@ -28,7 +25,7 @@ def one_line_errors() -> Iterator[None]:
         yield
     except UserError as error:
         sys.exit(f"error: {error}")
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+    except CONFIG_ERRORS as error:
         sys.exit(f"error: {explain(error)}")
     except KeyboardInterrupt:
         print("\nStopped. Finished rows are kept; the same command continues.", file=sys.stderr)

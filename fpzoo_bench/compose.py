@@ -4,21 +4,38 @@ import re
 from pathlib import Path
 from typing import Any, cast
 
-from hydra.errors import MissingConfigException, OverrideParseException
+import hydra
+import yaml
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import ConfigAttributeError, ConfigKeyError
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from fpzoo_bench.errors import brief
+from fpzoo_bench.errors import UserError, brief
 from fpzoo_bench.settings import unknown_key
 
 # A wheel has `conf` inside the package; a checkout has it beside the package.
 _PACKAGE = Path(__file__).parent
 CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError)
 
 
 def plain_values(cfg: DictConfig) -> dict[str, Any]:
     OmegaConf.to_container(cfg, throw_on_missing=True)  # name the key itself, not one that cites it
     return cast(dict[str, Any], OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True))
+
+
+def compose_values(overrides: list[str]) -> dict[str, Any]:
+    """The settings for these overrides, leaving any Hydra application of the caller's alone."""
+    theirs = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_dir(str(CONF_DIR), version_base="1.3"):
+            return plain_values(hydra.compose("config", overrides))
+    except CONFIG_ERRORS as error:
+        raise UserError(explain(error)) from None
+    finally:
+        GlobalHydra.instance().hydra = theirs
 
 
 def explain(error: Exception) -> str:

@@ -12,8 +12,9 @@ h: {small: 1.0e-4, large: 1.0e-2}
 betas: [0.9, 0.99]
 units: normalized # or pixel
 max_iterations: null # null: as many as max_queries allows
+gradients: estimated # exact: a fast simulation for sweeps, not a black-box attack
 # Readings of the sampling step; docs/fpzoo.md compares them.
 replacement: false
 explore_per: iteration # or patch
 change: net # or absolute
-floor: none # mean or uniform_start
+floor: uniform_start # none or mean

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fpzoo_bench.engine.oracle import Oracle
 from fpzoo_bench.engine.state import State
-from fpzoo_bench.engine.threat import Norm
+from fpzoo_bench.engine.threat import Norm, Threat
 from fpzoo_bench.settings import NonNegative, Settings
 
 
@@ -28,8 +28,6 @@ class Attack(Settings):
     """Fields are the attack's settings. All that changes during a run lives in the `State`."""
 
     NEEDS: ClassVar[Needs] = Needs()
-    # The runner judges the closest adversarial query, unless the attack insists on `State.x`.
-    OWN_ANSWER: ClassVar[bool] = False
 
     label: str = ""
     preset: str = "paper"
@@ -49,6 +47,19 @@ class Attack(Settings):
         """Queries an image in a typical step, which sets how many images are in flight."""
         return 1
 
+    @property
+    def own_radius(self) -> float | None:
+        """The radius of a run that sets none."""
+        return self.default_radius
+
+    @property
+    def own_answer(self) -> bool:
+        """Whether the runner judges `answer` first, and not the closest adversarial query."""
+        return False
+
+    def check_run(self, threat: Threat, targeted: bool) -> None:
+        """Raise `UserError` for anything that `needs` cannot express."""
+
     def start(self, s: State, oracle: Oracle) -> None:
         """Add this attack's tensors to the state of some new images."""
 
@@ -59,6 +70,9 @@ class Attack(Settings):
     def finished(self, s: State, oracle: Oracle) -> Tensor:
         """Images to retire, besides those marked `done` or out of budget."""
         return s.fooled
+
+    def answer(self, s: State) -> Tensor:
+        return s.x
 
     def maps(self, s: State) -> dict[str, Tensor]:
         """(N, H, W) maps to keep with the examples."""

@@ -20,7 +20,6 @@ class CoordinateAttack(Attack):
     """Minimises |delta|^2 + c * max(margin, -kappa), a few coordinates at a time."""
 
     NEEDS: ClassVar[Needs] = Needs(differences=True)
-    OWN_ANSWER: ClassVar[bool] = True
 
     c: Positive
     kappa: NonNegative
@@ -29,6 +28,15 @@ class CoordinateAttack(Attack):
     betas: tuple[Beta, Beta]
     units: Literal["normalized", "pixel"]
     max_iterations: Count | None
+    gradients: Literal["estimated", "exact"]
+
+    @property
+    def access(self) -> str:
+        return "simulated" if self.gradients == "exact" else "scores"
+
+    @property
+    def own_answer(self) -> bool:
+        return True
 
     def start(self, s: State, oracle: Oracle) -> None:
         s.margin = goal.margin(s.clean, s.goal, oracle.targeted)
@@ -36,7 +44,7 @@ class CoordinateAttack(Attack):
 
     def scale(self, oracle: Oracle) -> Tensor:
         """(C, 1, 1): the size in pixels of one unit of delta, h and lr."""
-        return oracle.std if self.units == "normalized" else torch.ones_like(oracle.std)
+        return oracle.scale(self.units)
 
     def iteration_limit(self, oracle: Oracle) -> int:
         return self.max_iterations or max(1, oracle.budget // self.step_cost)
@@ -67,11 +75,16 @@ class CoordinateAttack(Attack):
         top, left = top.repeat_interleave(2, 1), left.repeat_interleave(2, 1)
         return Windows(s.x, top, left, values.flatten(1, 2)), span
 
-    def slopes(self, s: State, oracle: Oracle, index: Tensor, valid: Tensor) -> Tensor:
-        """The hinge's derivative at `s.x` along flat pixel coordinates."""
+    def slopes(
+        self, s: State, oracle: Oracle, index: Tensor, valid: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The hinge's derivative at `s.x` along flat pixel coordinates, and its probed values."""
+        if self.gradients == "exact":
+            exact = oracle.simulate(s, s.x, 2 * valid.sum(1)).flatten(1).gather(1, index)
+            return exact * (s.margin > -self.kappa)[:, None], s.zeros(index.shape[1], 2)
         pairs, span = self.pixel_pairs(s, oracle, index)
         hinges = self.hinges(s, oracle, pairs, valid)
-        return ((hinges[..., 0] - hinges[..., 1]) / span).nan_to_num_(0, 0, 0)
+        return ((hinges[..., 0] - hinges[..., 1]) / span).nan_to_num_(0, 0, 0), hinges
 
     def reset_adam(self, s: State, size: int) -> None:
         s.adam = s.zeros(size, 3)  # first moment, second moment, count

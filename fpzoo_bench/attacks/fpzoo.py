@@ -93,7 +93,7 @@ class FPZOO(CoordinateAttack):
         scale = self.scale(oracle)
         units = scale.flatten()[index // s.x[0, 0].numel()]
         delta = (s.point - s.original).flatten(1).gather(1, index) / units
-        gradient = 2 * delta + self.c * units * self.slopes(s, oracle, index, valid)
+        gradient = 2 * delta + self.c * units * self.slopes(s, oracle, index, valid)[0]
         move = units * self.adam(s, index, gradient, valid)
         # A mean, since a coordinate that was drawn twice still moves once.
         index = index.where(valid, index[:, :1])
@@ -107,7 +107,7 @@ class FPZOO(CoordinateAttack):
             s.travelled = s.travelled + (s.point - before).abs() / scale
         else:
             s.travelled = (s.point - s.original) / scale
-        s.x = oracle.threat.project(s.point, s.original)
+        s.x = oracle.threat.round(s.point, s.original)
         self.check(s, oracle)
 
     def maps(self, s: State) -> dict[str, Tensor]:

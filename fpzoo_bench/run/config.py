@@ -68,15 +68,17 @@ class Config(Settings):
         return self.attack["small" if height * width <= SMALL_IMAGE else "large"]
 
     def threat_for(self, attack: Attack) -> Threat:
-        radius = attack.default_radius if self.threat.radius is None else self.threat.radius
+        radius = attack.own_radius if self.threat.radius is None else self.threat.radius
         return Threat(self.threat.norm or attack.needs.norms[0], radius, self.quantize)
 
     def check(self, attack: Attack) -> None:
         """Refuse what the attack cannot serve."""
         needs, threat = attack.needs, self.threat_for(attack)
+        simulated = attack.access == "simulated"
         refusals = {
             "has no targeted form": self.targeted and not needs.targeted,
             f"does not support threat.norm={threat.norm}": threat.norm not in needs.norms,
+            "cannot simulate its gradients with quantize=true": simulated and self.quantize,
             "needs threat.radius": needs.radius and threat.radius is None,
             f"takes finite differences, which precision={self.precision} would turn to noise": (
                 needs.differences and self.precision != "float32"
@@ -85,5 +87,6 @@ class Config(Settings):
         for reason, applies in refusals.items():
             if applies:
                 raise UserError(f"attack={attack.label or type(attack).__name__} {reason}.")
+        attack.check_run(threat, self.targeted)
         if self.quantize and threat.radius is not None and 0 < threat.radius * 255 < 1 - 1e-4:
             raise UserError("With quantize=true, a radius below 1/255 allows no change at all.")

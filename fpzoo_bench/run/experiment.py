@@ -1,7 +1,6 @@
 """From settings to a finished folder."""
 
 import platform
-import time
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -30,9 +29,9 @@ def resolved_config(job: Job) -> dict[str, Any]:
     return values | {"attack": attack, "threat": threat}
 
 
-def describe_run(job: Job, weights_sha256: str) -> dict[str, Any]:
+def describe_run(job: Job) -> dict[str, Any]:
     config = resolved_config(job)
-    hashes = {"weights_sha256": weights_sha256, "sample_sha256": job.sample.sha256}
+    hashes = {"weights_sha256": job.weights_sha256, "sample_sha256": job.sample.sha256}
     identity = {key: value for key, value in config.items() if key not in INCIDENTAL} | hashes
     for group in ("dataset", "model"):  # the hashes stand for the files, wherever they are
         identity[group] = {
@@ -59,21 +58,24 @@ def describe_run(job: Job, weights_sha256: str) -> dict[str, Any]:
 def run_experiment(
     config: Config, folder: Path, job_number: int = 0
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """Do what the folder still lacks, and return its rows and its run.json."""
-    began = time.perf_counter()
     device, data_dir = resolve_device(config.device, job_number), resolve_data_dir(config.data_dir)
-    source, model = config.dataset.load(data_dir), config.model.load(data_dir)
-    rows = draw_rows(source, config.n_images, config.seed, config.shuffle, config.skip)
-    job = Job(config, model.classifier, read_sample(source, rows, model.resize), device)
-    store = Store(folder, describe_run(job, model.weights_hash()), config.save_examples)
+    source = config.dataset.load(data_dir, config.model.classes())
+    model = config.model.load(data_dir)
+    rows = draw_rows(source.ids, config.n_images, config.seed, config.shuffle, config.skip)
+    return run_in_folder(
+        Job(config, model, read_sample(source, rows, model.resize), device), folder
+    )
+
+
+def run_in_folder(job: Job, folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Do what the folder still lacks, and return its rows and its run.json."""
+    store = Store(folder, describe_run(job), job.config.save_examples)
     ids = [item.image_id for item in job.sample.items]
     with store.claim():
-        stored = store.rows()
-        finished = set(stored["image_id"])
+        finished = set(store.rows()["image_id"])
         pending = [index for index, image_id in enumerate(ids) if image_id not in finished]
         for outcomes in job.run(pending) if pending else []:
             store.append(outcomes)
         if pending or store.stored["status"] != "complete":
-            attacking = store.rows()["time_s"].sum() - stored["time_s"].sum()
-            store.finish(ids, **job.facts, setup_time_s=time.perf_counter() - began - attacking)
+            store.finish(ids, **job.facts)
         return store.rows(), store.stored

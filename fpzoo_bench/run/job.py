@@ -12,10 +12,10 @@ from fpzoo_bench.engine.dense import DenseEngine
 from fpzoo_bench.engine.device import keep_freed_memory, strict_float32
 from fpzoo_bench.engine.oracle import Oracle
 from fpzoo_bench.engine.select import select_engine, tune
-from fpzoo_bench.models.classifier import Classifier
+from fpzoo_bench.models.classifier import LoadedModel
 from fpzoo_bench.run.config import Config
 from fpzoo_bench.run.judge import Judge, Outcome
-from fpzoo_bench.run.preflight import preflight
+from fpzoo_bench.run.preflight import preflight, require_gradients
 from fpzoo_bench.run.sample import Sample
 from fpzoo_bench.run.scheduler import Scheduler
 
@@ -43,12 +43,13 @@ class Progress:
 
 class Job:
     def __init__(
-        self, config: Config, model: Classifier, sample: Sample, device: torch.device
+        self, config: Config, model: LoadedModel, sample: Sample, device: torch.device
     ) -> None:
         keep_freed_memory()
-        self.config, self.model, self.device = config, model.to(device), device
+        self.config, self.model, self.device = config, model.classifier.to(device), device
         with self.arithmetic():
-            self.sample, self.example = preflight(model, sample, device, config.batch_size)
+            self.sample, self.example = preflight(self.model, sample, device, config.batch_size)
+        self.weights_sha256 = model.weights_hash()
         self.attack = config.attack_for(*self.example.shape[1:])
         self.threat = config.threat_for(self.attack)
         self.facts: dict[str, Any] = {}  # known once the job has run
@@ -61,7 +62,9 @@ class Job:
     def run(self, indices: list[int]) -> Iterator[list[Outcome]]:
         """Attack these items of the sample."""
         with self.arithmetic():
+            began = time.perf_counter()
             scheduler = self.scheduler(len(indices))
+            preparing = time.perf_counter() - began
             progress = Progress(len(indices), self.config.progress)
             scheduler.oracle.on_queries = progress.add_queries
             with progress.bar:
@@ -70,19 +73,28 @@ class Job:
                     yield outcomes
         self.facts = {
             "engine": self.engine.describe(),
+            "prepare_time_s": preparing,
             "model_time_s": scheduler.oracle.model_seconds,
         }
 
+    def example_of(self, label: int, k: int) -> torch.Tensor | None:
+        try:
+            return self.sample.load(self.sample.of_class(label)[k]).to(self.device)
+        except (IndexError, OSError, ValueError):  # too few, or unreadable
+            return None
+
     def scheduler(self, images: int) -> Scheduler:
         config, needs = self.config, self.attack.needs
-        white_box = needs.access == "gradients"
+        white_box = self.attack.access in ("gradients", "simulated")
+        if white_box:
+            require_gradients(self.model, self.example)
         self.engine = select_engine(
             self.model,
             self.example,
-            plain=config.engine == "plain",
+            plain=config.engine == "plain" or self.attack.access == "gradients",
             batch_size=config.batch_size,
             precision=config.precision,
-            most_queries=0 if white_box else images * config.max_queries,
+            most_queries=images * config.max_queries,
         )
         std = torch.tensor(config.dataset.std, device=self.device)
         std = (std if len(self.example) == 3 else std.mean().expand(len(self.example)))[
@@ -96,11 +108,13 @@ class Job:
             std,
             labels_only=needs.access == "labels",
             tolerance=1e-5 if config.precision == "float32" else 3e-2,
+            example_of=self.example_of,
             _model=self.model if white_box else None,
         )
         tuning = tune(self.example.shape, self.device, config.batch_size)
         judge = Judge(DenseEngine(self.model, tuning.chunk), self.threat, config.targeted, std)
         width = min(tuning.window_chunk, -(-32 * tuning.window_chunk // self.attack.step_cost))
+        width = tuning.chunk if white_box else width
         width = 1 if needs.alone else config.in_flight or width
         return Scheduler(
             self.attack, oracle, judge, self.sample, config.seed, width, config.save_examples

@@ -41,3 +41,12 @@ def preflight(
     if sample.n_classes not in (None, classes):
         raise UserError(f"The model has {classes} classes, but the dataset has {sample.n_classes}.")
     return sample, images[0]
+
+
+def require_gradients(model: Classifier, example: torch.Tensor) -> None:
+    try:
+        with torch.enable_grad():
+            leaf = example[None].clone().requires_grad_()
+            torch.autograd.grad(model(leaf).sum(), leaf)
+    except RuntimeError as error:
+        raise UserError(f"This attack needs the model's gradients: {brief(error)}") from error

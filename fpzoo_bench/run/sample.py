@@ -1,7 +1,8 @@
 """Which images a run attacks, and their pixels as the model takes them."""
 
+import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -28,17 +29,20 @@ class Sample:
     items: list[Item]
     load: Callable[[Item], Tensor]
     sha256: str  # of ids, labels and decoded pixels, before any resizing
-    n_classes: int | None = None
+    n_classes: int | None
+    of_class: Callable[[int], list[Item]]  # from the whole dataset, sampled or not
 
 
-def draw_rows(source: Source, n: int, seed: int, shuffle: bool = True, skip: int = 0) -> list[int]:
+def draw_rows(
+    ids: Sequence[str], n: int, seed: int, shuffle: bool = True, skip: int = 0
+) -> list[int]:
     """The first n after `skip`, in an order set by the seed and the ids alone.
 
     So a larger sample contains a smaller one, and `skip` gives disjoint ones.
     """
-    rows = list(range(len(source.ids)))
+    rows = list(range(len(ids)))
     if shuffle:
-        rows.sort(key=lambda row: key_of("sample", seed, source.ids[row]))
+        rows.sort(key=lambda row: key_of("sample", seed, ids[row]))
     if skip >= len(rows):
         raise UserError(f"skip={skip} leaves none of the dataset's {len(rows)} images.")
     return sorted(rows[skip : skip + n])
@@ -76,4 +80,9 @@ def read_sample(
         image = decode(item.row)
         return pil_to_tensor(resize(image) if resize else image).to(torch.float32) / 255
 
-    return Sample(items, load, digest.hexdigest(), source.n_classes)
+    @functools.cache
+    def of_class(label: int) -> list[Item]:
+        pairs = enumerate(zip(source.ids, source.labels, strict=True))
+        return [Item(row, image_id, label) for row, (image_id, other) in pairs if other == label]
+
+    return Sample(items, load, digest.hexdigest(), source.n_classes, of_class)

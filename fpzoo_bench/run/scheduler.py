@@ -62,6 +62,7 @@ class Scheduler:
                 active.iterations = active.iterations + 1
             assert active is not None
             over = active.done | active.broken | (active.queries >= self.oracle.budget)
+            over |= active.iterations > self.oracle.budget  # an attack that has stopped asking
             over |= self.attack.finished(active, self.oracle)
             self.clock.charge(flying)
             if over.any():
@@ -129,7 +130,8 @@ class Scheduler:
 
     def retire(self, s: State) -> list[Outcome]:
         indices = s.index.tolist()
-        outcomes = self.judge.verify(s, self.attack.OWN_ANSWER)
+        s.x = self.attack.answer(s)
+        outcomes = self.judge.verify(s, self.attack.own_answer)
         maps = self.attack.maps(s) if self.keep_maps else {}
         for i, (index, outcome) in enumerate(zip(indices, outcomes, strict=True)):
             outcome.tensors |= {name: values[i].cpu() for name, values in maps.items()}

@@ -1,0 +1,7 @@
+_target_: fpzoo_bench.attacks.boundary.Boundary
+label: boundary
+sphere_step: 0.01
+source_step: 0.01
+sphere_rate: 0.35
+source_rate: 0.2
+memory: 10

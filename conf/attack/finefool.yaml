@@ -1,0 +1,5 @@
+_target_: fpzoo_bench.attacks.finefool.FineFool
+label: finefool (reconstruction)
+default_radius: 8/255
+step_size: 1/255
+steps: 40

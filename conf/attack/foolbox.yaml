@@ -1,0 +1,8 @@
+_target_: fpzoo_bench.attacks.peers.foolbox.FoolboxAttack
+label: foolbox/${.name}
+name: HopSkipJumpAttack # a class in the library
+options: {} # for its constructor: +attack.options.KEY=VALUE
+stop_at_success: false
+default_radius: # for attacks that need one
+  l2: {small: 0.5, large: 5}
+  linf: {small: 8/255, large: 0.05}

@@ -1,0 +1,6 @@
+_target_: fpzoo_bench.attacks.simba.SimBA
+label: simba_dct
+basis: dct
+step_size: 0.2
+units: pixel
+low_frequencies: {small: 1, large: 0.125}

@@ -1,0 +1,43 @@
+"""Projected steps, shared by the attacks that follow a gradient or an estimate of one."""
+
+import math
+from abc import abstractmethod
+from typing import ClassVar
+
+from torch import Tensor
+
+from fpzoo_bench.attacks.base import Attack, Needs
+from fpzoo_bench.engine.oracle import Oracle
+from fpzoo_bench.engine.state import State
+from fpzoo_bench.settings import Positive
+
+
+def move(s: State, oracle: Oracle, step: Tensor) -> None:
+    """Step and project. `s.point` keeps what rounding to 8 bits takes from `s.x`."""
+    s.point = oracle.threat.clip(s.point + step, s.original)
+    s.x = oracle.threat.round(s.point, s.original)
+
+
+def visible(length: float, s: State, oracle: Oracle) -> float:
+    """The L2 length of a dense probe, raised under `quantize` to a grey level a pixel."""
+    return max(length, math.sqrt(s.x[0].numel()) / 255) if oracle.threat.quantize else length
+
+
+class EstimatedAscent(Attack):
+    """Climbs the cross-entropy along a direction that `estimate` buys with queries."""
+
+    NEEDS: ClassVar[Needs] = Needs(radius=True, differences=True)
+
+    step_share: Positive  # of the radius
+    probe: Positive  # the L2 length of a probe
+
+    def start(self, s: State, oracle: Oracle) -> None:
+        s.point = s.x.clone()
+
+    @abstractmethod
+    def estimate(self, s: State, oracle: Oracle) -> Tensor: ...
+
+    def step(self, s: State, oracle: Oracle) -> None:
+        direction = oracle.threat.ascent(self.estimate(s, oracle))
+        move(s, oracle, self.step_share * oracle.radius * direction)
+        oracle(s, s.x)

@@ -1,0 +1,38 @@
+"""A first adversarial image, however far away, for attacks that see labels only."""
+
+import torch
+
+from fpzoo_bench.engine import streams
+from fpzoo_bench.engine.oracle import Oracle
+from fpzoo_bench.engine.state import State
+from fpzoo_bench.engine.threat import per_image
+
+NOISE_TRIES = 20
+DATASET_TRIES = 10
+
+
+def find_start(s: State, oracle: Oracle) -> None:
+    """Set `s.x` to noise or to a dataset image that is adversarial; failing that, `s.done`."""
+    searching = ~s.done
+    noise = [("noise", i) for i in range(NOISE_TRIES)]
+    dataset = [("dataset", i) for i in range(DATASET_TRIES)]
+    for kind, attempt in dataset + noise if oracle.targeted else noise + dataset:
+        if not searching.any():
+            break
+        # Not the image's stream, since the number of attempts depends on its batch mates.
+        images = streams.uniform(streams.next_key(s.key + attempt + 1), *s.x.shape[1:])
+        images = images if attempt % 2 == 0 else images[..., :1, :1].expand_as(images)
+        available = searching.clone()
+        if kind == "dataset":
+            images, classes = images.clone(), s.clean.shape[1]
+            wanted = s.goal if oracle.targeted else (s.label + 1 + attempt) % classes
+            for row in searching.nonzero()[:, 0].tolist():
+                example = oracle.example_of(int(wanted[row]), attempt if oracle.targeted else 0)
+                if example is not None and example.shape == images.shape[1:]:
+                    images[row] = example
+                else:
+                    available[row] = False
+        hit = oracle(s, images, available).adversarial
+        s.x = torch.where(per_image(hit), oracle.threat.legal(images), s.x)
+        searching &= ~hit
+    s.done = s.done | searching

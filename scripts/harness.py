@@ -1,0 +1,36 @@
+"""What the measuring scripts share: running settings in this process, and printing tables."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fpzoo_bench.compose import compose_values
+from fpzoo_bench.run.config import Config
+from fpzoo_bench.run.experiment import run_experiment
+
+
+def configure(overrides: str) -> Config:
+    return Config.from_values(compose_values([*overrides.split(), "progress=false"]))
+
+
+def run(overrides: str, folder: Path | None = None) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """A run's rows and record. Given a folder, a finished run is read and not repeated."""
+    with tempfile.TemporaryDirectory() as scratch:
+        return run_experiment(configure(overrides), folder or Path(scratch))
+
+
+class Table:
+    """Prints rows as they are measured, and keeps them in a CSV file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.rows: list[dict[str, Any]] = []
+
+    def add(self, **row: Any) -> None:
+        self.rows.append(row)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        pd.DataFrame(self.rows).to_csv(self.path, index=False, float_format="%.4g")
+        cells = (f"{k} {v:.4g}" if isinstance(v, float) else f"{k} {v}" for k, v in row.items())
+        print(", ".join(cells), flush=True)
