@@ -3,6 +3,7 @@ defaults:
   - model: resnet20 # each dataset overrides this with its own default
   - dataset: demo
   - attack: fpzoo
+  - defense: none
   - hparams: paper
   - optional preset@attack: ${hparams}/${attack}
   - override hydra/help: fpzoo_bench
@@ -12,12 +13,15 @@ n_images: 100
 seed: 0
 shuffle: true # false: the dataset's first images
 skip: 0 # leave out this many images of the seed's order, for a disjoint sample
+shard: 0 # this run takes every num_shards-th image of the sample, starting here
+num_shards: 1
 targeted: false
 max_queries: 10000
 threat:
   norm: null # l2 or linf; null: the attack's own
   radius: null # in [0, 1] pixel units; null: unbounded, or the attack's default
 quantize: false
+check_accuracy: true # stop if the clean accuracy is no better than chance
 
 device: auto
 batch_size: null # the most images in one model call; null: chosen for the device

@@ -22,7 +22,15 @@ CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError)
 
 def plain_values(cfg: DictConfig) -> dict[str, Any]:
     OmegaConf.to_container(cfg, throw_on_missing=True)  # name the key itself, not one that cites it
-    return cast(dict[str, Any], OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True))
+    values = cast(dict[str, Any], OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True))
+    attack = values["attack"]
+    if isinstance(attack, dict) and attack.get("proxy") and attack.get("attention", True):
+        context = {"dataset": values["dataset"], "model": attack.get("proxy_settings", {})}
+        proxy = hydra.compose(f"model/{attack['proxy']}")
+        OmegaConf.set_struct(proxy, False)
+        proxy.merge_with(context)
+        values["proxy"] = OmegaConf.to_container(proxy.model, resolve=True)
+    return values
 
 
 def compose_values(overrides: list[str]) -> dict[str, Any]:
@@ -44,6 +52,8 @@ def explain(error: Exception) -> str:
     if isinstance(error, MissingConfigException) and error.options:
         group, _, option = (error.missing_cfg_file or "").rpartition("/")
         return f"{group} has no option '{option}'. Choose from {', '.join(error.options)}."
+    if proxy := re.match(r"Cannot find primary config 'model/([^']*)'", text):
+        return f"attack.proxy={proxy[1]} is not an option of the model group."
     if isinstance(error, OverrideParseException):
         return (
             f"Cannot read '{error.override}'. Write key=value, and quote a value with unusual "

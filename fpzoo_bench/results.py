@@ -1,13 +1,17 @@
-"""The format of results.csv, for those who write it and those who read it."""
+"""The format of a run's files, for those who write them and those who read them."""
 
 import csv
+import hashlib
 import io
 import math
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+
+from fpzoo_bench.errors import UserError, brief
 
 FORMAT_VERSION = 1
 STATUSES = ("success", "failed", "misclassified", "error")
@@ -49,8 +53,65 @@ def format_rows(rows: Iterable[Mapping[str, Any]]) -> str:
     return text.getvalue()
 
 
-def read_results(file: Path | io.StringIO) -> pd.DataFrame:
-    frame = pd.read_csv(file, dtype=COLUMNS, keep_default_na=False, na_values=[""])
-    for column in ("image_id", "error"):
-        frame[column] = frame[column].str.removeprefix("'")
-    return frame
+def file_stem(image_id: str) -> str:
+    """A name that is safe everywhere, and differs for different ids."""
+    if image_id.isascii() and image_id.isdigit():
+        return image_id
+    readable = re.sub(r"[^A-Za-z0-9]+", "_", image_id)[-80:]
+    return f"{readable}_{hashlib.sha256(ascii(image_id).encode()).hexdigest()[:10]}"
+
+
+def read_results(path: Path) -> pd.DataFrame:
+    """Rows as they were written, also after a spreadsheet has saved them."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        header = re.search(r"^.*image_id.*$", text, re.IGNORECASE | re.MULTILINE)
+        if not header:
+            raise UserError(f"{path} has no header with the column image_id.")
+        cells = pd.read_csv(
+            io.StringIO(text[header.start() :]),
+            sep=max(",;\t|", key=header[0].count),
+            dtype="string",
+            keep_default_na=False,
+            index_col=False,
+        )
+    except UnicodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    except (OSError, pd.errors.ParserError) as error:
+        raise UserError(f"Cannot read {path}: {brief(error)}") from error
+    cells.columns = cells.columns.str.strip().str.lower()
+    if missing := [column for column in COLUMNS if list(cells.columns).count(column) != 1]:
+        raise UserError(f"{path} must have each column once: check {', '.join(missing)}.")
+    cells = cells[list(COLUMNS)].fillna("").apply(lambda column: column.str.strip())
+    cells = cells[(cells != "").any(axis=1)] if len(cells) else cells.astype("string")
+    rows = pd.DataFrame({name: _typed(cells[name], kind, path) for name, kind in COLUMNS.items()})
+    _refuse(path, cells["status"], ~rows["status"].isin(STATUSES), "is not a status")
+    contradicts = rows["success"] != (rows["status"] == "success")
+    _refuse(path, cells["success"], contradicts, "contradicts the status")
+    return rows.reset_index(drop=True)
+
+
+def _typed(cells: pd.Series, kind: str, path: Path) -> pd.Series:
+    if kind == "string":
+        return cells.str.removeprefix("'").mask(cells == "")
+    if kind == "bool":
+        words = cells.str.lower()
+        true = words.isin(["true", "1"])
+        _refuse(path, cells, ~true & ~words.isin(["false", "0"]), "is neither True nor False")
+        return true.astype(bool)
+    if kind == "Int64":  # 1.000 could be one or a thousand
+        cells = cells.str.replace(r"[.,]0{1,2}$", "", regex=True)
+        _refuse(path, cells, ~cells.str.fullmatch(r"\d{0,18}"), "is not a plain whole number")
+        return cells.mask(cells == "").astype("int64[pyarrow]").astype(kind)
+    decimal = cells.str.replace(",", ".")
+    number = decimal.str.fullmatch(r"(?i)([-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf))?")
+    _refuse(path, cells, ~number, "is not a plain number")
+    if cells.str.contains(".", regex=False).any():
+        _refuse(path, cells, decimal != cells, "has a comma, where other rows have a point")
+    return decimal.mask(cells == "").astype("float64[pyarrow]").astype(kind)
+
+
+def _refuse(path: Path, cells: pd.Series, wrong: pd.Series, reason: str) -> None:
+    if wrong.any():
+        row = wrong.idxmax()
+        raise UserError(f"{path}, row {row + 1}: {cells.name} '{cells[row]}' {reason}.")

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
@@ -22,6 +22,7 @@ class Needs:
     radius: bool = False  # whether it needs one
     differences: bool = False  # tiny finite differences, which need float32
     alone: bool = False  # one image at a time
+    proxy: Literal["attention", "gradients"] | None = None  # what it takes from `oracle.proxy`
 
 
 class Attack(Settings):
@@ -40,7 +41,7 @@ class Attack(Settings):
     @property
     def access(self) -> str:
         """What the attack saw. Runs that differ in this are never ranked together."""
-        return self.needs.access
+        return self.needs.access + ("+proxy" if self.needs.proxy else "")
 
     @property
     def step_cost(self) -> int:
@@ -77,3 +78,10 @@ class Attack(Settings):
     def maps(self, s: State) -> dict[str, Tensor]:
         """(N, H, W) maps to keep with the examples."""
         return {}
+
+
+class ProxyAttack(Attack):
+    """An attack that can consult a second, local model."""
+
+    proxy: str | None  # an option of the `model` group
+    proxy_settings: dict[str, Any]  # that model's settings, where they differ from its file's

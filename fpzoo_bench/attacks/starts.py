@@ -2,7 +2,7 @@
 
 import torch
 
-from fpzoo_bench.engine import streams
+from fpzoo_bench import streams
 from fpzoo_bench.engine.oracle import Oracle
 from fpzoo_bench.engine.state import State
 from fpzoo_bench.engine.threat import per_image
@@ -20,7 +20,7 @@ def find_start(s: State, oracle: Oracle) -> None:
         if not searching.any():
             break
         # Not the image's stream, since the number of attempts depends on its batch mates.
-        images = streams.uniform(streams.next_key(s.key + attempt + 1), *s.x.shape[1:])
+        images = streams.uniform(streams.branch(~s.key, attempt), *s.x.shape[1:])
         images = images if attempt % 2 == 0 else images[..., :1, :1].expand_as(images)
         available = searching.clone()
         if kind == "dataset":

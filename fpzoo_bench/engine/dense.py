@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from fpzoo_bench.engine.queries import Probes, expand
-from fpzoo_bench.errors import UserError
 from fpzoo_bench.engine.workers import spread
+from fpzoo_bench.errors import UserError
 
 
 def agree(scores: Tensor, expected: Tensor) -> bool:

@@ -2,19 +2,21 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fpzoo_bench import streams
 from fpzoo_bench.engine import goal
 from fpzoo_bench.engine.dense import DenseEngine
 from fpzoo_bench.engine.queries import Probes, Windows, expand
 from fpzoo_bench.engine.state import State
 from fpzoo_bench.engine.threat import Threat
 from fpzoo_bench.errors import UserError
+from fpzoo_bench.models.defenses import Defended, Defense
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Oracle:
     budget: int
     targeted: bool
     std: Tensor  # (C, 1, 1): the dataset's scale, for attacks that work in normalised units
+    _defense: Defense = field(default_factory=Defense)
     labels_only: bool = False
     # Engines differ in rounding, so a lead below this share of the largest score is not trusted.
     tolerance: float = 1e-5
@@ -64,6 +67,13 @@ class Oracle:
 
         Queries are clipped to [0, 1]. Those outside `where` or past the budget are not made.
         """
+        batch, reply, asked, number = self._ask(s, query, where)
+        confirmed = self._record(s, batch, reply, asked, number)
+        return self._hide(s, reply) if self.labels_only else confirmed
+
+    def _ask(
+        self, s: State, query: Tensor | Windows, where: Tensor | None
+    ) -> tuple[Tensor | Probes, Reply, Tensor, Tensor]:
         shape = query.top.shape if isinstance(query, Windows) else query.shape[:-3]
         asked, number = self._charge(s, shape, where)
         row, column = asked.nonzero(as_tuple=True)
@@ -71,29 +81,37 @@ class Oracle:
         batch = self._flatten(s, query, row, column, asked.numel())
         if len(row):
             began = time.perf_counter()
-            scores[row, column] = self._engine(batch)
+            if self._defense.changes_images:
+                keys = streams.branch(s.key[row], number[row, column])
+                scores[row, column] = self._defended(batch, keys)
+            else:
+                scores[row, column] = self._engine(batch)
             self.model_seconds += time.perf_counter() - began
             self.on_queries(len(row))
-        reply = self._reply(s, scores.view(*shape, -1))
-        self._record(s, batch, reply, asked, number)
-        return self._hide(s, reply) if self.labels_only else reply
+        return batch, self._reply(s, scores.view(*shape, -1)), asked, number
+
+    def _defended(self, batch: Tensor | Probes, keys: Tensor) -> Tensor:
+        size = self._engine.chunk
+        parts = (slice(start, start + size) for start in range(0, len(batch), size))
+        return torch.cat(
+            [self._engine(self._defense.apply(expand(batch[part]), keys[part])) for part in parts]
+        )
 
     def differentiate(
         self, s: State, images: Tensor, loss: Callable[[Reply], Tensor]
     ) -> tuple[Reply, Tensor]:
         """White box: one forward pass, charged as a query, and one backward pass of `loss`."""
         reply, gradient = self._backward(s, images, loss)
-        self.witness(s, images, reply.scores)
         s.backward_passes = s.backward_passes + 1
-        return reply, gradient
+        return self.witness(s, images, reply.scores), gradient
 
-    def witness(self, s: State, images: Tensor, scores: Tensor) -> None:
+    def witness(self, s: State, images: Tensor, scores: Tensor) -> Reply:
         """Charge and record (N, [Q,] C, H, W) images that a white-box attack has evaluated."""
         asked, number = self._charge(s, images.shape[:-3], None)
         row, column = asked.nonzero(as_tuple=True)
         batch = self._flatten(s, images, row, column, asked.numel())
         self.on_queries(len(row))
-        self._record(s, batch, self._reply(s, scores.detach()), asked, number)
+        return self._record(s, batch, self._reply(s, scores.detach()), asked, number)
 
     def simulate(self, s: State, images: Tensor, probes: Tensor) -> Tensor:
         """The margin's exact gradient, for the price of `probes` queries that are never made."""
@@ -105,7 +123,7 @@ class Oracle:
     def model(self) -> nn.Module:
         if self._model is None:
             raise UserError("This attack uses the model's gradients but did not declare it.")
-        return self._model
+        return Defended(self._defense, self._model)
 
     def _backward(
         self, s: State, images: Tensor, loss: Callable[[Reply], Tensor]
@@ -181,17 +199,39 @@ class Oracle:
 
     def _record(
         self, s: State, batch: Tensor | Probes, reply: Reply, asked: Tensor, number: Tensor
-    ) -> None:
+    ) -> Reply:
+        """Returns the reply, less any success that a random defence does not let stand."""
         margin = reply.margin.view(asked.shape)
         if not (asked & ~((margin >= 0) & (margin < torch.inf))).any():  # the usual case
-            return
+            return reply
         s.broken = s.broken | (asked & ~reply.scores.amax(-1).view(asked.shape).isfinite()).any(1)
+        if self._defense.evaluations > 1:
+            self._confirm(s, batch, margin.where(asked, torch.inf), asked)
+            fooled = s.fooled.view(-1, *[1] * (reply.margin.ndim - 1))
+            return replace(reply, adversarial=reply.adversarial & fooled)
         row, number = asked.nonzero()[:, 0], number[asked]
         [hits] = (margin[asked] < 0).nonzero(as_tuple=True)
         sure = reply.adversarial.view(asked.shape)[asked]
         for start in range(0, len(hits), self._engine.chunk):
             part = hits[start : start + self._engine.chunk]
             self._keep(s, row[part], expand(batch[part]), number[part], sure[part])
+        return reply
+
+    def _confirm(self, s: State, batch: Tensor | Probes, margin: Tensor, asked: Tensor) -> None:
+        """Ask again for each image's best query, at the attack's cost, until one answer differs.
+
+        An attack that stopped at a lucky draw would make the defence look better than it is.
+        """
+        lowest, column = margin.min(1)
+        place = asked.flatten().cumsum(0).view(asked.shape)[s.rows, column] - 1
+        images = expand(batch[place.clamp(min=0)])
+        distance = self.threat.distance(images - s.original)
+        holds = (lowest < 0) & self.threat.allows(distance) & (distance < s.found_distance)
+        for _ in range(self._defense.evaluations):
+            if not holds.any():
+                return
+            holds = self._ask(s, images, holds)[1].adversarial
+        self._keep(s, s.rows, images, s.queries.where(holds, self.budget + 1), holds)
 
     def _keep(self, s: State, row: Tensor, images: Tensor, number: Tensor, sure: Tensor) -> None:
         """Record adversarial queries: the first one's count, and the closest one's image."""

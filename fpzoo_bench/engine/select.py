@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from fpzoo_bench.engine import streams
+from fpzoo_bench import streams
 from fpzoo_bench.engine.dense import DenseEngine, agree
-from fpzoo_bench.engine.queries import Probes, expand
+from fpzoo_bench.engine.queries import Probes
 from fpzoo_bench.engine.small import SmallBatches
 from fpzoo_bench.engine.trace import Untraceable, trace
 from fpzoo_bench.engine.windowed import Tuning, WindowedEngine

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import torch
 from torch import Tensor
 
-from fpzoo_bench.engine import streams
+from fpzoo_bench import streams
 
 
 class State(SimpleNamespace):

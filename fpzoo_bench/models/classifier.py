@@ -1,7 +1,8 @@
 """A network with its normalisation: from images in [0, 1] to logits."""
 
+import contextlib
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -29,7 +30,23 @@ class Classifier(nn.Module):
         self.normalizes = bool(mean or std)
         self.register_buffer("mean", torch.tensor(mean or [0.0]).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std or [1.0]).view(-1, 1, 1))
+        self.adopted = nn.ModuleList()
+        if isinstance(owner := getattr(network, "__self__", None), nn.Module):
+            self.adopted.append(owner)
         self.eval()
+
+    @contextlib.contextmanager
+    def adopting_modules(self, device: torch.device) -> Iterator[None]:
+        """Take in the modules that a plain callable runs, so that they leave training mode too."""
+        known = set(self.modules())
+
+        def adopt(module: nn.Module, inputs: object) -> None:
+            if module not in known:
+                known.update(module.modules())
+                self.adopted.append(module.eval().to(device))
+
+        with nn.modules.module.register_module_forward_pre_hook(adopt):
+            yield
 
     def raw(self, images: Tensor) -> Tensor:
         """The network's own output, as (N, scores)."""

@@ -11,6 +11,7 @@ from fpzoo_bench.data.datasets import Dataset
 from fpzoo_bench.engine.select import Precision
 from fpzoo_bench.engine.threat import Norm, Threat
 from fpzoo_bench.errors import UserError
+from fpzoo_bench.models.defenses import Defense
 from fpzoo_bench.models.options import Model
 from fpzoo_bench.settings import Count, NonNegative, Settings, choose_variants
 
@@ -25,16 +26,21 @@ class ThreatSettings(Settings):
 class Config(Settings):
     dataset: Dataset
     model: Model
+    proxy: Model | None = None  # the settings of `attack.proxy`
+    defense: Defense
     attack: dict[str, Attack]  # for small and for large images
     hparams: str
     n_images: Count
     seed: int
     shuffle: bool
     skip: Annotated[int, Field(ge=0)]
+    shard: Annotated[int, Field(ge=0)]
+    num_shards: Count
     targeted: bool
     max_queries: Annotated[int, Field(ge=1, le=10**12)]
     threat: ThreatSettings
     quantize: bool
+    check_accuracy: bool
     device: str
     batch_size: Count | None
     in_flight: Count | None
@@ -57,9 +63,13 @@ class Config(Settings):
             "threat": threat.model_copy(update={"norm": norm}),
             "dataset": Dataset.parse(values["dataset"], "dataset"),
             "model": Model.parse(values["model"], "model"),
+            "proxy": values.get("proxy") and Model.parse(values["proxy"], "attack.proxy_settings"),
+            "defense": Defense.parse(values["defense"], "defense"),
             "attack": {size: attack(size, norm) for size in ("small", "large")},
         }
         config = cls.parse({**values, **groups})
+        if config.shard >= config.num_shards:
+            raise UserError(f"shard={config.shard} must be below num_shards={config.num_shards}.")
         for variant in config.attack.values():
             config.check(variant)
         return config
@@ -79,6 +89,13 @@ class Config(Settings):
             "has no targeted form": self.targeted and not needs.targeted,
             f"does not support threat.norm={threat.norm}": threat.norm not in needs.norms,
             "cannot simulate its gradients with quantize=true": simulated and self.quantize,
+            "cannot simulate its gradients through a defence": (
+                simulated and self.defense.changes_images
+            ),
+            f"needs {needs.access}, and defense={self.defense.name} gives labels only": (
+                self.defense.LABELS_ONLY and needs.access != "labels"
+            ),
+            "needs attack.proxy": needs.proxy and not self.proxy,
             "needs threat.radius": needs.radius and threat.radius is None,
             f"takes finite differences, which precision={self.precision} would turn to noise": (
                 needs.differences and self.precision != "float32"

@@ -16,7 +16,16 @@ from fpzoo_bench.run.sample import draw_rows, read_sample
 from fpzoo_bench.run.store import Store
 
 # Settings that change no result, beyond float rounding. A run may resume with other values.
-INCIDENTAL = ("device", "batch_size", "in_flight", "engine", "data_dir", "output_dir", "progress")
+INCIDENTAL: tuple[str, ...] = (
+    "device",
+    "batch_size",
+    "in_flight",
+    "engine",
+    "data_dir",
+    "output_dir",
+    "progress",
+)
+INCIDENTAL += ("check_accuracy",)
 _PACKAGES = ("torch", "torchvision", "timm", "numpy", "pillow", "hydra-core")
 
 
@@ -31,11 +40,11 @@ def resolved_config(job: Job) -> dict[str, Any]:
 
 def describe_run(job: Job) -> dict[str, Any]:
     config = resolved_config(job)
-    hashes = {"weights_sha256": job.weights_sha256, "sample_sha256": job.sample.sha256}
+    hashes = {**job.hashes, "sample_sha256": job.sample.sha256}
     identity = {key: value for key, value in config.items() if key not in INCIDENTAL} | hashes
-    for group in ("dataset", "model"):  # the hashes stand for the files, wherever they are
+    for group in ("dataset", "model", "proxy"):  # the hashes stand for the files, wherever they are
         identity[group] = {
-            k: v for k, v in config[group].items() if k not in ("path", "checkpoint")
+            k: v for k, v in (config[group] or {}).items() if k not in ("path", "checkpoint")
         }
     return {
         "config": config,
@@ -62,9 +71,8 @@ def run_experiment(
     source = config.dataset.load(data_dir, config.model.classes())
     model = config.model.load(data_dir)
     rows = draw_rows(source.ids, config.n_images, config.seed, config.shuffle, config.skip)
-    return run_in_folder(
-        Job(config, model, read_sample(source, rows, model.resize), device), folder
-    )
+    sample = read_sample(source, rows, model.resize)
+    return run_in_folder(Job(config, model, sample, device), folder)
 
 
 def run_in_folder(job: Job, folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -73,7 +81,8 @@ def run_in_folder(job: Job, folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]
     ids = [item.image_id for item in job.sample.items]
     with store.claim():
         finished = set(store.rows()["image_id"])
-        pending = [index for index, image_id in enumerate(ids) if image_id not in finished]
+        mine = range(job.config.shard, len(ids), job.config.num_shards)
+        pending = [index for index in mine if ids[index] not in finished]
         for outcomes in job.run(pending) if pending else []:
             store.append(outcomes)
         if pending or store.stored["status"] != "complete":

@@ -12,10 +12,12 @@ from fpzoo_bench.engine.dense import DenseEngine
 from fpzoo_bench.engine.device import keep_freed_memory, strict_float32
 from fpzoo_bench.engine.oracle import Oracle
 from fpzoo_bench.engine.select import select_engine, tune
+from fpzoo_bench.files import resolve_data_dir
 from fpzoo_bench.models.classifier import LoadedModel
+from fpzoo_bench.models.proxy import Proxy
 from fpzoo_bench.run.config import Config
 from fpzoo_bench.run.judge import Judge, Outcome
-from fpzoo_bench.run.preflight import preflight, require_gradients
+from fpzoo_bench.run.preflight import check_proxy, preflight, require_gradients
 from fpzoo_bench.run.sample import Sample
 from fpzoo_bench.run.scheduler import Scheduler
 
@@ -48,11 +50,24 @@ class Job:
         keep_freed_memory()
         self.config, self.model, self.device = config, model.classifier.to(device), device
         with self.arithmetic():
-            self.sample, self.example = preflight(self.model, sample, device, config.batch_size)
-        self.weights_sha256 = model.weights_hash()
-        self.attack = config.attack_for(*self.example.shape[1:])
-        self.threat = config.threat_for(self.attack)
+            self.sample, self.example, scores = preflight(
+                self.model, sample, device, config.batch_size, config.check_accuracy
+            )
+            self.hashes = {"weights_sha256": model.weights_hash()}
+            self.attack = config.attack_for(*self.example.shape[1:])
+            self.threat = config.threat_for(self.attack)
+            self.proxy = self.load_proxy(scores)
         self.facts: dict[str, Any] = {}  # known once the job has run
+
+    def load_proxy(self, scores: torch.Tensor) -> Proxy | None:
+        if not (self.attack.needs.proxy and self.config.proxy):
+            return None
+        loaded = self.config.proxy.load(resolve_data_dir(self.config.data_dir))
+        proxy = Proxy(loaded, *self.example.shape[1:]).to(self.device)
+        with loaded.classifier.adopting_modules(self.device):
+            check_proxy(proxy, self.example, scores, self.attack.needs.proxy == "gradients")
+        self.hashes["proxy_sha256"] = loaded.weights_hash()
+        return proxy
 
     @contextlib.contextmanager
     def arithmetic(self) -> Iterator[None]:
@@ -85,34 +100,36 @@ class Job:
 
     def scheduler(self, images: int) -> Scheduler:
         config, needs = self.config, self.attack.needs
-        white_box = self.attack.access in ("gradients", "simulated")
+        white_box = needs.access == "gradients" or self.attack.access == "simulated"
         if white_box:
             require_gradients(self.model, self.example)
         self.engine = select_engine(
             self.model,
             self.example,
-            plain=config.engine == "plain" or self.attack.access == "gradients",
+            plain=config.engine == "plain" or needs.access == "gradients",
             batch_size=config.batch_size,
             precision=config.precision,
             most_queries=images * config.max_queries,
         )
         std = torch.tensor(config.dataset.std, device=self.device)
-        std = (std if len(self.example) == 3 else std.mean().expand(len(self.example)))[
-            :, None, None
-        ]
+        channels = len(self.example)
+        std = (std if channels == 3 else std.mean().expand(channels))[:, None, None]
         oracle = Oracle(
             self.engine,
             self.threat,
             config.max_queries,
             config.targeted,
             std,
+            config.defense,
             labels_only=needs.access == "labels",
             tolerance=1e-5 if config.precision == "float32" else 3e-2,
             example_of=self.example_of,
+            proxy=self.proxy,
             _model=self.model if white_box else None,
         )
         tuning = tune(self.example.shape, self.device, config.batch_size)
-        judge = Judge(DenseEngine(self.model, tuning.chunk), self.threat, config.targeted, std)
+        plain = DenseEngine(self.model, tuning.chunk)
+        judge = Judge(plain, config.defense, self.threat, config.targeted, std)
         width = min(tuning.window_chunk, -(-32 * tuning.window_chunk // self.attack.step_cost))
         width = tuning.chunk if white_box else width
         width = 1 if needs.alone else config.in_flight or width

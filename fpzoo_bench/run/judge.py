@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fpzoo_bench import streams
 from fpzoo_bench.engine import goal
 from fpzoo_bench.engine.dense import DenseEngine
 from fpzoo_bench.engine.state import State
 from fpzoo_bench.engine.threat import Threat, per_image, to_8bit
+from fpzoo_bench.models.defenses import Defense
 from fpzoo_bench.results import Row
 from fpzoo_bench.run.metrics import distortion
 
@@ -28,12 +30,23 @@ class Outcome:
 @dataclass(frozen=True)
 class Judge:
     plain: DenseEngine
+    defense: Defense
     threat: Threat
     targeted: bool
     std: Tensor
 
-    def scores(self, images: Tensor, keys: Tensor) -> Tensor:
-        return self.plain(images)
+    def scores(self, images: Tensor, keys: Tensor, classes: Tensor, check: int) -> Tensor:
+        """Under a random defence, the evaluation in which `classes` lead by the median margin.
+
+        Its verdict is the majority's. A class of -1 stands for the one that leads on average.
+        Each `check` gets random draws of its own, and none that a query had.
+        """
+        count = self.defense.evaluations
+        draws = (streams.branch(keys, -1 - check * count - vote) for vote in range(count))
+        votes = torch.stack([self.plain(self.defense.apply(images, key)) for key in draws])
+        classes = classes.where(classes >= 0, votes.mean(0).argmax(1))
+        middle = goal.margin(votes, classes.expand(count, -1), False).argsort(0)[count // 2]
+        return votes[middle, torch.arange(len(images), device=images.device)]
 
     def admissible(self, images: Tensor, original: Tensor) -> Tensor:
         """In range, within the radius and, with `quantize`, on the 8-bit grid."""
@@ -47,15 +60,16 @@ class Judge:
         own = self.threat.legal(s.x.detach()).where(per_image(allowed), s.original)
         found = s.found.where(per_image(s.fooled), own)
         images, other = (own, found) if own_answer else (found, own)
-        scores = self.scores(images, s.key)
+        scores = self.scores(images, s.key, s.goal, check=1)
         success = goal.is_adversarial(scores, s.goal, self.targeted)
         retry = ~success & (images != other).flatten(1).any(1)
         if retry.any():
-            images[retry], scores[retry] = other[retry], self.scores(other[retry], s.key[retry])
+            images[retry] = other[retry]
+            scores[retry] = self.scores(other[retry], s.key[retry], s.goal[retry], check=2)
             success = goal.is_adversarial(scores, s.goal, self.targeted)
         rounded, survives = to_8bit(images), success.clone()
         if (changed := success & (rounded != images).flatten(1).any(1)).any():
-            again = self.scores(rounded[changed], s.key[changed])
+            again = self.scores(rounded[changed], s.key[changed], s.goal[changed], check=3)
             survives[changed] = goal.is_adversarial(again, s.goal[changed], self.targeted)
         broken = s.broken | ~scores.amax(1).isfinite()
         columns = {

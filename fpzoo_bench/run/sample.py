@@ -12,8 +12,8 @@ from torchvision.transforms.functional import pil_to_tensor
 
 from fpzoo_bench.data.images import to_rgb
 from fpzoo_bench.data.source import Source
-from fpzoo_bench.engine.streams import key_of
 from fpzoo_bench.errors import UserError, brief
+from fpzoo_bench.streams import key_of
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ import torch
 from fpzoo_bench.attacks.base import Attack
 from fpzoo_bench.engine.oracle import Oracle
 from fpzoo_bench.engine.state import State
-from fpzoo_bench.engine.streams import key_of
 from fpzoo_bench.results import Row
 from fpzoo_bench.run.judge import NAN_ERROR, Judge, Outcome
 from fpzoo_bench.run.sample import Item, Sample
+from fpzoo_bench.streams import key_of
 
 
 class Clock:
@@ -86,16 +86,12 @@ class Scheduler:
             finite = s.clean.amax(1).isfinite()
             correct = finite & (s.clean_pred == s.label)
             for i in (~correct).nonzero()[:, 0].tolist():
-                row: Row = {
-                    "status": "error",
-                    "label": items[readable[i]].label,
-                    "error": NAN_ERROR,
-                }
+                row: Row = {"status": "error", "error": NAN_ERROR}
                 if finite[i]:
-                    row = {"status": "misclassified", "label": row["label"]}
+                    row = {"status": "misclassified"}
                     row["clean_pred"] = row["adv_pred"] = int(s.clean_pred[i])
                     row["target"] = int(s.goal[i]) if self.oracle.targeted else None
-                rows[readable[i]] = row
+                rows[readable[i]] = row | {"label": items[readable[i]].label}
             s = s.select(correct)
         self.clock.charge(indices)
         idle = {"success": False, "success_8bit": False, "queries": 0, "iterations": 0}
@@ -111,8 +107,8 @@ class Scheduler:
             return torch.tensor([key_of(purpose, self.seed, i.image_id) for i in items]).to(device)
 
         key = keys("attack")
-        clean = self.judge.scores(images, key)
         given = key.new_tensor([-1 if item.label is None else item.label for item in items])
+        clean = self.judge.scores(images, key, given, check=0)
         label, classes = given.where(given >= 0, clean.argmax(1)), clean.shape[1]
         target = (label + 1 + keys("target") % (classes - 1)) % classes
         return State.begin(images, label, target if self.oracle.targeted else label, clean, key)

@@ -1,10 +1,9 @@
 """A run's folder. Rows are appended as images finish, so a crash loses only images in flight."""
 
 import contextlib
-import hashlib
+import io
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,11 @@ from typing import Any
 import filelock
 import pandas as pd
 import safetensors.torch
+from torch import Tensor
+from torchvision.transforms.functional import to_pil_image
 
 from fpzoo_bench.errors import UserError, brief
-from fpzoo_bench.results import FORMAT_VERSION, HEADER, format_rows, read_results
+from fpzoo_bench.results import FORMAT_VERSION, HEADER, file_stem, format_rows, read_results
 from fpzoo_bench.run.judge import Outcome
 
 
@@ -26,14 +27,6 @@ def write_atomically(path: Path, content: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
-
-
-def file_stem(image_id: str) -> str:
-    """A name that is safe everywhere, and differs for different ids."""
-    if image_id.isascii() and image_id.isdigit():
-        return image_id
-    readable = re.sub(r"[^A-Za-z0-9]+", "_", image_id)[-80:]
-    return f"{readable}_{hashlib.sha256(ascii(image_id).encode()).hexdigest()[:10]}"
 
 
 def _first_difference(stored: Any, wanted: Any, key: str = "") -> str | None:
@@ -144,6 +137,21 @@ class Store:
             tensors = {name: value.contiguous().clone() for name, value in outcome.tensors.items()}
             content = safetensors.torch.save(tensors, about)
             write_atomically(self.folder / "examples" / f"{stem}.safetensors", content)
+            self._write_png(f"{stem}_original", tensors["original"])
+            self._write_png(
+                f"{stem}_adversarial",
+                tensors["adversarial"] if outcome.row["success_8bit"] else None,
+            )
+
+    def _write_png(self, name: str, image: Tensor | None) -> None:
+        """None removes what an interrupted attempt at this image may have left."""
+        path = self.folder / "examples" / f"{name}.png"
+        if image is None or len(image) not in (1, 3):
+            path.unlink(missing_ok=True)
+            return
+        file = io.BytesIO()
+        to_pil_image((image * 255).round().byte()).save(file, "PNG")
+        write_atomically(path, file.getvalue())
 
     def finish(self, order: list[str], **facts: Any) -> None:
         """Put the rows in the sample's order, and mark the run complete."""

@@ -36,3 +36,9 @@ def uniform(keys: Tensor, *shape: int) -> Tensor:
 
 def normal(keys: Tensor, *shape: int) -> Tensor:
     return uniform(keys, *shape).mul_(2).sub_(1).erfinv_().mul_(math.sqrt(2))
+
+
+def branch(keys: Tensor, number: Tensor | int) -> Tensor:
+    """Keys for the numbered side streams of `keys`."""
+    mixed = next_key(keys + number)
+    return next_key(mixed ^ (mixed >> 29))

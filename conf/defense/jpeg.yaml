@@ -1,0 +1,3 @@
+_target_: fpzoo_bench.models.defenses.Jpeg
+name: jpeg
+quality: 75

@@ -1,0 +1,2 @@
+_target_: fpzoo_bench.models.defenses.LabelOnly
+name: label_only

@@ -1,0 +1,3 @@
+_target_: fpzoo_bench.models.defenses.Median
+name: median
+size: 3

@@ -1,0 +1,3 @@
+_target_: fpzoo_bench.models.defenses.Rescale
+name: resize
+scale: 0.5 # down by this factor, and up again
