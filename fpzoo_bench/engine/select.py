@@ -46,6 +46,7 @@ def select_engine(
     plain: bool = False,
     batch_size: int | None = None,
     precision: Precision = "float32",
+    differences: bool = True,
     most_queries: float = math.inf,
 ) -> DenseEngine:
     """`example` is one image on the model's device. The engine's `reason` explains a fallback."""
@@ -57,7 +58,7 @@ def select_engine(
         engine.reason = "the run is too small to repay tracing"
     else:
         try:
-            engine = _checked(model, example, tuning, precision == "float32")
+            engine = _checked(model, example, tuning, precision == "float32", differences)
         except Exception as error:  # the user's model, traced by torch: anything may be raised
             engine.reason = f"tracing failed: {brief(error, 160)}"
     if precision != "float32":
@@ -73,7 +74,9 @@ def _autocast(forward: Callable[[Tensor], Tensor], precision: str) -> Callable[[
     return run
 
 
-def _checked(model: nn.Module, example: Tensor, tuning: Tuning, windows: bool) -> DenseEngine:
+def _checked(
+    model: nn.Module, example: Tensor, tuning: Tuning, windows: bool, differences: bool
+) -> DenseEngine:
     """Trace the model, then compare whole images and windows, corners included, with it."""
     plain = DenseEngine(model, tuning.chunk)
     _, height, width = example.shape
@@ -87,7 +90,7 @@ def _checked(model: nn.Module, example: Tensor, tuning: Tuning, windows: bool) -
     values = noise[1, :, : size[0], : size[1]].expand(3, -1, -1, -1).contiguous()
     probes = Probes(base, row.unique(), row, top, left, values)
     expected = plain(probes)
-    program = trace(model, base)
+    program = trace(model, base, differences)
     if not agree(DenseEngine(program.run, tuning.chunk)(probes), expected):
         raise Untraceable("the traced graph disagrees with the model, which may be random")
     if not windows:

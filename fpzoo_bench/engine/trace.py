@@ -27,8 +27,11 @@ class Untraceable(Exception):
     """The graph has something that a `Program` cannot express."""
 
 
-def trace(model: nn.Module, example: Tensor) -> Program:
-    """`example` holds two images, so that the batch size stays free."""
+def trace(model: nn.Module, example: Tensor, differences: bool = True) -> Program:
+    """`example` holds two images, so that the batch size stays free.
+
+    `differences` keeps to kernels that round no worse than the model's own.
+    """
     quiet = logging.root.manager.disable
     logging.disable(logging.CRITICAL)  # a failed export is expected and prints pages
     try:
@@ -38,7 +41,7 @@ def trace(model: nn.Module, example: Tensor) -> Program:
     finally:
         logging.disable(quiet)
     _simplify(module)
-    return _Builder(module).program
+    return _Builder(module, 2 if differences else 4).program
 
 
 def _arguments(node: Node) -> dict[str, Any]:
@@ -94,7 +97,8 @@ def _extent(kernel: list[int], dilation: list[int]) -> list[int]:
 
 
 class _Builder:
-    def __init__(self, module: GraphModule) -> None:
+    def __init__(self, module: GraphModule, largest_tile: int) -> None:
+        self.largest_tile = largest_tile
         self.constants: dict[Node, Any] = {}
         self.numbers: dict[Node, int] = {}
         self.steps: list[Step] = []
@@ -172,7 +176,10 @@ class _Builder:
                 padding = [size // 2 if padding == "same" else 0 for size in extent]
             bias = weight.new_zeros(len(weight)) if given["bias"] is None else given["bias"]
             layout = _pair(given["stride"]), _pair(padding), dilation, given["groups"]
-            self.open[node] = Conv(weight.detach(), bias.detach(), *layout), inputs
+            self.open[node] = (
+                Conv(weight.detach(), bias.detach(), *layout, self.largest_tile),
+                inputs,
+            )
             return True
         for source in inputs:
             if source not in self.open or len(source.users) > 1 or self.open[source][0].relu:

@@ -16,16 +16,8 @@ from fpzoo_bench.run.sample import draw_rows, read_sample
 from fpzoo_bench.run.store import Store
 
 # Settings that change no result, beyond float rounding. A run may resume with other values.
-INCIDENTAL: tuple[str, ...] = (
-    "device",
-    "batch_size",
-    "in_flight",
-    "engine",
-    "data_dir",
-    "output_dir",
-    "progress",
-)
-INCIDENTAL += ("check_accuracy",)
+INCIDENTAL = {"device", "batch_size", "in_flight", "engine", "check_accuracy"}
+INCIDENTAL |= {"data_dir", "output_dir", "progress"}
 _PACKAGES = ("torch", "torchvision", "timm", "numpy", "pillow", "hydra-core")
 
 

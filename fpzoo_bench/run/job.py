@@ -109,6 +109,7 @@ class Job:
             plain=config.engine == "plain" or needs.access == "gradients",
             batch_size=config.batch_size,
             precision=config.precision,
+            differences=needs.differences,
             most_queries=images * config.max_queries,
         )
         std = torch.tensor(config.dataset.std, device=self.device)
