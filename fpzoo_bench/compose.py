@@ -1,6 +1,8 @@
 """What the entry points share of Hydra: the config folder, plain values and readable errors."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,7 +19,6 @@ from fpzoo_bench.settings import unknown_key
 # A wheel has `conf` inside the package; a checkout has it beside the package.
 _PACKAGE = Path(__file__).parent
 CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError)
 
 
 def plain_values(cfg: DictConfig) -> dict[str, Any]:
@@ -38,16 +39,22 @@ def compose_values(overrides: list[str]) -> dict[str, Any]:
     theirs = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:
-        with hydra.initialize_config_dir(str(CONF_DIR), version_base="1.3"):
+        with explained(), hydra.initialize_config_dir(str(CONF_DIR), version_base="1.3"):
             return plain_values(hydra.compose("config", overrides))
-    except CONFIG_ERRORS as error:
-        raise UserError(explain(error)) from None
     finally:
         GlobalHydra.instance().hydra = theirs
 
 
-def explain(error: Exception) -> str:
-    """Hydra's and OmegaConf's errors on one line."""
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    """Turn Hydra's and OmegaConf's errors into one line each."""
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise UserError(_explain(error)) from None
+
+
+def _explain(error: Exception) -> str:
     text = str(error)
     if isinstance(error, MissingConfigException) and error.options:
         group, _, option = (error.missing_cfg_file or "").rpartition("/")

@@ -12,12 +12,10 @@ from fpzoo_bench.engine.device import describe, resolve_device
 from fpzoo_bench.files import resolve_data_dir
 from fpzoo_bench.run.config import Config
 from fpzoo_bench.run.job import Job
+from fpzoo_bench.run.naming import INCIDENTAL
 from fpzoo_bench.run.sample import draw_rows, read_sample
 from fpzoo_bench.run.store import Store
 
-# Settings that change no result, beyond float rounding. A run may resume with other values.
-INCIDENTAL = {"device", "batch_size", "in_flight", "engine", "check_accuracy"}
-INCIDENTAL |= {"data_dir", "output_dir", "progress"}
 _PACKAGES = ("torch", "torchvision", "timm", "numpy", "pillow", "hydra-core")
 
 
@@ -56,15 +54,19 @@ def describe_run(job: Job) -> dict[str, Any]:
     }
 
 
-def run_experiment(
-    config: Config, folder: Path, job_number: int = 0
-) -> tuple[pd.DataFrame, dict[str, Any]]:
+def prepare_job(config: Config, job_number: int = 0) -> Job:
     device, data_dir = resolve_device(config.device, job_number), resolve_data_dir(config.data_dir)
     source = config.dataset.load(data_dir, config.model.classes())
     model = config.model.load(data_dir)
     rows = draw_rows(source.ids, config.n_images, config.seed, config.shuffle, config.skip)
     sample = read_sample(source, rows, model.resize)
-    return run_in_folder(Job(config, model, sample, device), folder)
+    return Job(config, model, sample, device)
+
+
+def run_experiment(
+    config: Config, folder: Path, job_number: int = 0
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    return run_in_folder(prepare_job(config, job_number), folder)
 
 
 def run_in_folder(job: Job, folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]:

@@ -1,0 +1,10 @@
+# @package _global_
+# FP-ZOO, table 8: adversarially trained models.
+n_images: 100
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      dataset: imagenet
+      model: robust_resnet50,robust_vit
+      attack: fpzoo,zoo

@@ -1,0 +1,9 @@
+# @package _global_
+# FP-ZOO, table 9: beside white-box attacks.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      +subject: cifar10_vgg16,cifar10_resnet20,cifar100_vgg16,cifar100_resnet20,imagenet_resnet50,imagenet_inception_v3,imagenet_densenet121
+      attack: fpzoo,bim,cw
+      targeted: false,true

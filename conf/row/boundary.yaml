@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - override /attack: boundary
+
+max_queries: 125000

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /attack: fpzoo
+
+attack:
+  n: 32

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /dataset: imagenet
+  - override /model: densenet121
+
+n_images: 100
