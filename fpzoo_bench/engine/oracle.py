@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -59,7 +58,7 @@ class Oracle:
     example_of: Callable[[int, int], Tensor | None] = lambda label, k: None
     proxy: nn.Module | None = None
     _model: nn.Module | None = None  # set for white-box attacks only
-    notes: dict[int, dict[str, Any]] = field(default_factory=dict)  # by `State.index`
+    errors: dict[int, str] = field(default_factory=dict)  # an attack's own, by `State.index`
     model_seconds: float = 0.0
 
     def __call__(self, s: State, query: Tensor | Windows, where: Tensor | None = None) -> Reply:
@@ -144,6 +143,11 @@ class Oracle:
             raise UserError("This attack needs threat.radius.")
         return self.threat.radius
 
+    @property
+    def defended(self) -> bool:
+        """Whether images are changed before the model sees them, which an attacker would know."""
+        return self._defense.changes_images
+
     def scale(self, units: str) -> Tensor:
         """(C, 1, 1): one `normalized` or `pixel` unit, in pixels."""
         return self.std if units == "normalized" else torch.ones_like(self.std)
@@ -153,10 +157,6 @@ class Oracle:
 
     def remaining(self, s: State) -> Tensor:
         return self.budget - s.queries
-
-    def note(self, s: State, row: int = 0) -> dict[str, Any]:
-        """Facts to store with one image: JSON values, or `error` with a cause."""
-        return self.notes.setdefault(int(s.index[row]), {})
 
     def _charge(self, s: State, shape: torch.Size, where: Tensor | None) -> tuple[Tensor, Tensor]:
         """Which of the (N, Q) queries are made, and each one's number in its image's count."""

@@ -1,0 +1,6 @@
+_target_: fpzoo_bench.attacks.gfcs.GFCS
+label: gfcs
+proxy: resnet18 # an option of the model group
+proxy_settings: {} # +attack.proxy_settings.KEY=VALUE
+default_radius: {small: 0.5, large: 5}
+step_size: {small: 0.2, large: 2}

@@ -1,0 +1,36 @@
+"""Directions from a proxy model, which cost no query."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from fpzoo_bench.engine.oracle import Oracle
+from fpzoo_bench.engine.state import State
+from fpzoo_bench.engine.threat import unit
+
+
+def proxy_direction(
+    oracle: Oracle, images: Tensor, weights: Tensor, warps: Tensor | None = None
+) -> Tensor:
+    """The unit gradient of the proxy's log-probabilities, summed with (N, classes) weights.
+
+    With (N, 2, 3) `warps`, the proxy sees each image under that affine map.
+    """
+    assert oracle.proxy is not None
+    gradients: list[Tensor] = []
+    for rows in oracle.batches(torch.arange(len(images), device=images.device)):
+        with torch.enable_grad():
+            seen = leaf = images[rows].requires_grad_()
+            if warps is not None:
+                grid = F.affine_grid(warps[rows], list(leaf.shape), align_corners=False)
+                seen = F.grid_sample(leaf, grid, padding_mode="reflection", align_corners=False)
+            total = (oracle.proxy(seen).log_softmax(1) * weights[rows]).sum()
+            gradients += torch.autograd.grad(total, leaf)
+    return unit(torch.cat(gradients).nan_to_num_(0, 0, 0))
+
+
+def toward_goal(s: State, oracle: Oracle, scores: Tensor, sharpness: float) -> Tensor:
+    """Class weights that lift the model's leading rivals over the label, or the target over them."""
+    rivals = (sharpness * scores).scatter(1, s.goal[:, None], -torch.inf).softmax(1)
+    weights = rivals.nan_to_num_() - F.one_hot(s.goal, scores.shape[1])
+    return -weights if oracle.targeted else weights
