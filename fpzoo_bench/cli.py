@@ -9,8 +9,9 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from fpzoo_bench.compose import CONF_DIR, explained, plain_values
+from fpzoo_bench.compose import explained, plain_values
 from fpzoo_bench.errors import one_line_errors
+from fpzoo_bench.files import CONF_DIR
 from fpzoo_bench.run.naming import job_folder
 
 

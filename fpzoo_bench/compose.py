@@ -14,11 +14,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from fpzoo_bench.errors import UserError, brief
+from fpzoo_bench.files import CONF_DIR
 from fpzoo_bench.settings import unknown_key
-
-# A wheel has `conf` inside the package; a checkout has it beside the package.
-_PACKAGE = Path(__file__).parent
-CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 
 def plain_values(cfg: DictConfig) -> dict[str, Any]:

@@ -7,7 +7,10 @@ import platformdirs
 
 from fpzoo_bench.errors import UserError, brief
 
-DEMO_DIR = Path(__file__).parent / "demo"
+# A wheel has `conf` inside the package; a checkout has it beside the package.
+_PACKAGE = Path(__file__).parent
+CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+DEMO_DIR = _PACKAGE / "demo"
 
 
 def cache_dir() -> Path:

@@ -11,8 +11,9 @@ from typing import Any
 import torch
 import yaml
 
-from fpzoo_bench.compose import CONF_DIR, compose_values
+from fpzoo_bench.compose import compose_values
 from fpzoo_bench.errors import UserError
+from fpzoo_bench.files import CONF_DIR
 from fpzoo_bench.run.config import Config
 from fpzoo_bench.run.experiment import prepare_job
 from fpzoo_bench.run.naming import job_folder, settings_digest

@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import io
+import json
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -61,11 +62,37 @@ def file_stem(image_id: str) -> str:
     return f"{readable}_{hashlib.sha256(ascii(image_id).encode()).hexdigest()[:10]}"
 
 
-def read_results(path: Path) -> pd.DataFrame:
-    """Rows as they were written, also after a spreadsheet has saved them."""
+def read_record(path: Path) -> dict[str, Any]:
+    """A run.json."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        header = re.search(r"^.*image_id.*$", text, re.IGNORECASE | re.MULTILINE)
+        record = json.loads(path.read_bytes())
+        version, _, _ = record["format_version"], record["identity"], record["config"]["attack"]
+    except FileNotFoundError:
+        raise UserError(f"{path.parent} holds results without a run.json.") from None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is not a record of a run.") from error
+    if version != FORMAT_VERSION:
+        raise UserError(f"{path} has format {version}, which needs a newer fpzoo_bench.")
+    return record
+
+
+def whole_lines(content: bytes) -> bytes:
+    """Without a last line that a crash tore."""
+    end = content.rfind(b"\n") + 1
+    while content.count(b'"', 0, end) % 2:  # that line break is inside a quoted cell
+        end = content.rfind(b"\n", 0, end - 1) + 1
+    return content[:end]
+
+
+def read_results(path: Path, torn: bool = False) -> pd.DataFrame:
+    """Rows as they were written, also after a spreadsheet has saved them.
+
+    `torn`: the run has not finished, so its last line may be incomplete.
+    """
+    try:
+        content = path.read_bytes()
+        text = (whole_lines(content) if torn else content).decode("utf-8-sig")
+        header = re.search(r"(?i)[^\r\n]*image_id[^\r\n]*", text[:10_000])
         if not header:
             raise UserError(f"{path} has no header with the column image_id.")
         cells = pd.read_csv(

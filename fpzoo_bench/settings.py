@@ -10,8 +10,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from fpzoo_bench.errors import UserError, brief
 
+SMALL_IMAGE = 64 * 64  # pixels; at most this many get the `small` variant of a setting
 
-def _fraction(value: Any) -> Any:
+
+def fraction(value: Any) -> Any:
     """Radii and steps are often typed as 8/255."""
     if not (isinstance(value, str) and "/" in value):
         return value
@@ -21,9 +23,9 @@ def _fraction(value: Any) -> Any:
         raise ValueError("the denominator is 0") from None
 
 
-Positive = Annotated[float, Field(gt=0), BeforeValidator(_fraction)]
-NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_fraction)]
-Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_fraction)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(fraction)]
+NonNegative = Annotated[float, Field(ge=0), BeforeValidator(fraction)]
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(fraction)]
 Count = Annotated[int, Field(ge=1)]
 
 

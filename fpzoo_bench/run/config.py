@@ -13,9 +13,7 @@ from fpzoo_bench.engine.threat import Norm, Threat
 from fpzoo_bench.errors import UserError
 from fpzoo_bench.models.defenses import Defense
 from fpzoo_bench.models.options import Model
-from fpzoo_bench.settings import Count, NonNegative, Settings, choose_variants
-
-SMALL_IMAGE = 64 * 64  # pixels; at most this many get the `small` variant of a setting
+from fpzoo_bench.settings import SMALL_IMAGE, Count, NonNegative, Settings, choose_variants
 
 
 class ThreatSettings(Settings):

@@ -1,10 +1,11 @@
 """Try the model on clean images before any attack."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from scipy.special import bdtr, bdtrc
-from torch import Tensor, nn
+from torch import Tensor
 from torchvision.transforms.functional import rgb_to_grayscale
 
 from fpzoo_bench.engine.dense import DenseEngine, agree
@@ -78,7 +79,7 @@ def _check_accuracy(items: list[Item], scores: Tensor) -> None:
         )
 
 
-def require_gradients(model: nn.Module, example: Tensor) -> None:
+def require_gradients(model: Callable[[Tensor], Tensor], example: Tensor) -> None:
     try:
         with torch.enable_grad():
             leaf = example[None].clone().requires_grad_()
@@ -87,7 +88,9 @@ def require_gradients(model: nn.Module, example: Tensor) -> None:
         raise UserError(f"This attack needs the model's gradients: {brief(error)}") from error
 
 
-def check_proxy(proxy: nn.Module, example: Tensor, scores: Tensor, same_classes: bool) -> None:
+def check_proxy(
+    proxy: Callable[[Tensor], Tensor], example: Tensor, scores: Tensor, same_classes: bool
+) -> None:
     """`scores` are the target's for `example`."""
     try:
         require_gradients(proxy, example)

@@ -131,8 +131,8 @@ class Scheduler:
         maps = self.attack.maps(s) if self.keep_maps else {}
         for i, (index, outcome) in enumerate(zip(indices, outcomes, strict=True)):
             outcome.tensors |= {name: values[i].cpu() for name, values in maps.items()}
-            outcome.details = self.oracle.notes.pop(index, {})
-            cause = outcome.details.pop("error", None)
+            outcome.details = self.attack.details(s, i)
+            cause = self.oracle.errors.pop(index, None)
             if cause and outcome.row["status"] == "failed":
                 outcome.row |= {"status": "error", "error": cause}
         self.clock.charge(indices)

@@ -15,8 +15,18 @@ from torch import Tensor
 from torchvision.transforms.functional import to_pil_image
 
 from fpzoo_bench.errors import UserError, brief
-from fpzoo_bench.results import FORMAT_VERSION, HEADER, file_stem, format_rows, read_results
+from fpzoo_bench.results import (
+    FORMAT_VERSION,
+    HEADER,
+    file_stem,
+    format_rows,
+    read_record,
+    read_results,
+    whole_lines,
+)
 from fpzoo_bench.run.judge import Outcome
+
+_OURS = ("run.json", "results.csv", "examples", "details")
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -78,23 +88,14 @@ class Store:
 
     def _check(self) -> bool:
         """Whether the folder holds this experiment already."""
-        advice = "Choose another output_dir."
-        if not self.json.exists():
-            if any(
-                (self.folder / name).exists() for name in ("results.csv", "examples", "details")
-            ):
-                raise UserError(f"{self.folder} holds results without a run.json. {advice}")
+        if not any((self.folder / name).exists() for name in _OURS):
             return False
         try:
-            stored = json.loads(self.json.read_bytes())
-            version, identity = stored["format_version"], stored["identity"]
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise UserError(f"{self.json} is not a record of a run. {advice}") from error
-        if version != FORMAT_VERSION:
-            raise UserError(f"{self.folder} has format {version}: upgrade fpzoo_bench. {advice}")
-        if difference := _first_difference(identity, self.record["identity"]):
-            raise UserError(f"{self.folder} holds a different experiment: {difference}. {advice}")
-        self.stored = stored
+            self.stored = read_record(self.json)
+            if difference := _first_difference(self.stored["identity"], self.record["identity"]):
+                raise UserError(f"{self.folder} holds a different experiment: {difference}.")
+        except UserError as error:
+            raise UserError(f"{error} Choose another output_dir.") from error
         return True
 
     def _repair(self) -> None:
@@ -105,12 +106,8 @@ class Store:
         elif not content.startswith(HEADER.encode()):  # another program has saved it
             rows = format_rows(self.rows().to_dict("records"))
             write_atomically(self.csv, (HEADER + rows).encode())
-        else:
-            end = content.rfind(b"\n") + 1
-            while content.count(b'"', 0, end) % 2:  # that line break is inside a quoted cell
-                end = content.rfind(b"\n", 0, end - 1) + 1
-            if end < len(content):
-                os.truncate(self.csv, end)
+        elif len(kept := whole_lines(content)) < len(content):
+            os.truncate(self.csv, len(kept))
 
     def rows(self) -> pd.DataFrame:
         return read_results(self.csv)
