@@ -6,7 +6,7 @@ probe: {small: 0.05, large: 0.5} # as a share of the step
 caution: {small: 1, large: 0.7}
 gain: 8 # under linf
 patch: {small: 1, large: 0.45} # as a share of the image's side
-taper: {l2: {small: 0.5, large: 0.7}, linf: {small: 0, large: 0.3}}
+taper: {small: 0, large: {l2: 0.7, linf: 0.3}}
 learn: true
 spectrum: # the prior energy of brightness, red-blue and green-magenta by frequency; null: flat
   small:

@@ -43,4 +43,6 @@ def class_activation(
         chosen = scores.argmax(1) if classes is None else classes
         [gradient] = torch.autograd.grad(scores.gather(1, chosen[:, None]).sum(), maps)
     weighted = (gradient.mean((2, 3), keepdim=True) * maps.detach()).sum(1, keepdim=True)
-    return scores.detach(), F.interpolate(weighted.relu(), images.shape[2:], mode="bilinear")[:, 0]
+    return scores.detach(), F.interpolate(
+        weighted.relu().float(), images.shape[2:], mode="bilinear"
+    )[:, 0]

@@ -79,6 +79,10 @@ class Attack(Settings):
         """(N, H, W) maps to keep with the examples."""
         return {}
 
+    def details(self, s: State, row: int) -> dict[str, Any]:
+        """JSON values to keep beside one image's row."""
+        return {}
+
 
 class ProxyAttack(Attack):
     """An attack that can consult a second, local model."""

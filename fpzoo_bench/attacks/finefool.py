@@ -21,7 +21,7 @@ class FineFool(BIM):
         super().start(s, oracle)
         scores, maps = feature_maps(oracle.model, s.x, lambda m: isinstance(m, nn.Conv2d), True)
         oracle.witness(s, s.x, scores)
-        features = F.interpolate(maps.relu(), s.x.shape[2:], mode="bilinear").flatten(2)
+        features = F.interpolate(maps.relu().float(), s.x.shape[2:], mode="bilinear").flatten(2)
         pixels = s.x.flatten(2)
         channel_attention = (pixels @ features.mT / pixels.shape[2]).softmax(2)
         score = (channel_attention @ features * pixels).sum(1)

@@ -30,7 +30,7 @@ def proxy_direction(
 
 
 def toward_goal(s: State, oracle: Oracle, scores: Tensor, sharpness: float) -> Tensor:
-    """Class weights that lift the model's leading rivals over the label, or the target over them."""
+    """Class weights that lift the model's leading rivals over the label, or the target over all."""
     rivals = (sharpness * scores).scatter(1, s.goal[:, None], -torch.inf).softmax(1)
     weights = rivals.nan_to_num_() - F.one_hot(s.goal, scores.shape[1])
     return -weights if oracle.targeted else weights

@@ -18,7 +18,7 @@ def _pool(workers: int, threads: int) -> ThreadPoolExecutor:
 
     def configure(_: int) -> None:
         torch.get_num_threads()  # a thread takes the global count on first use: get that over with
-        torch.set_num_threads(threads // workers)
+        torch.set_num_threads(max(1, threads // workers))
         torch.set_grad_enabled(False)
         started.wait()
 

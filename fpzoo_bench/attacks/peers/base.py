@@ -59,7 +59,7 @@ class Task:
 
 
 @contextlib.contextmanager
-def _isolated(seed: int) -> Iterator[None]:
+def isolated(seed: int) -> Iterator[None]:
     """Seed the global generators that the libraries draw from, and silence the libraries."""
     states, quiet = (random.getstate(), np.random.get_state()), logging.root.manager.disable
     logging.disable(logging.WARNING)
@@ -91,7 +91,7 @@ class PeerAttack(Attack):
         """The library's class."""
         library = self.MODULE.partition(".")[0]
         try:
-            with _isolated(0):
+            with isolated(0):
                 module = importlib.import_module(self.MODULE)
         except ImportError as error:
             raise UserError(
@@ -144,7 +144,7 @@ class PeerAttack(Attack):
         images, goal = torch.full((1, 3, 32, 32), 0.5), torch.tensor([1])
         task = Task(Metered(stop, images.device), images, goal, 10, threat, targeted, 1000)
         try:
-            with _isolated(0), contextlib.suppress(Stop):
+            with isolated(0), contextlib.suppress(Stop):
                 self.attack(task)
         except Exception as error:  # the library's
             raise UserError(f"{self.label} refuses these settings: {brief(error)}") from error
@@ -186,9 +186,9 @@ class PeerAttack(Attack):
             start,
         )
         try:
-            with _isolated(int(s.key)), contextlib.suppress(Stop):
+            with isolated(int(s.key)), contextlib.suppress(Stop):
                 if not s.done:
                     s.x = oracle.threat.project(self.attack(task).detach().to(s.x), s.original)
         except Exception as error:  # the library's: this image gets its row, and the rest go on
-            oracle.note(s)["error"] = f"{self.label} failed: {brief(error)}"
+            oracle.errors[int(s.index)] = f"{self.label} failed: {brief(error)}"
         s.done = torch.ones_like(s.done)

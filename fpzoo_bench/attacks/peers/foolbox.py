@@ -15,6 +15,7 @@ class FoolboxAttack(PeerAttack):
 
     def norms(self) -> tuple[Norm, ...]:
         order = getattr(self.kind.distance, "p", None)  # None where the distance is a setting
+        order = None if "constraint" in self.accepted(constraint=None) else order
         if order not in (None, 2, math.inf):
             raise UserError(f"{self.label} works in L{order}, and threat.norm is l2 or linf.")
         return ("l2", "linf") if order is None else ("l2",) if order == 2 else ("linf",)

@@ -1,0 +1,73 @@
+"""Sampling, crossover and mutation on populations of shape (solutions, variables)."""
+
+import torch
+from torch import Tensor
+
+EXPONENT = 21  # one more than the distribution index of SBX and of polynomial mutation
+
+
+def polynomial(values: Tensor, low: Tensor, high: Tensor, draws: Tensor) -> Tensor:
+    """Polynomial mutation of every value, from uniform draws."""
+    place = (values - low) / (high - low).clamp(min=1e-30)
+    down = (2 * draws + (1 - 2 * draws) * (1 - place) ** EXPONENT) ** (1 / EXPONENT) - 1
+    up = 1 - (2 * (1 - draws) + (2 * draws - 1) * place**EXPONENT) ** (1 / EXPONENT)
+    return (values + (high - low) * down.where(draws <= 0.5, up)).clamp(low, high)
+
+
+class Operators:
+    """All draws of one search come from one generator, on the population's device."""
+
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self.generator, self.device = torch.Generator(device).manual_seed(seed % 2**63), device
+
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self.generator, device=self.device)
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator, device=self.device)
+
+    def integers(self, high: int, *shape: int) -> Tensor:
+        return torch.randint(high, shape, generator=self.generator, device=self.device)
+
+    def bernoulli(self, chances: Tensor) -> Tensor:
+        return self.uniform(*chances.shape).lt_(chances)
+
+    def latin_hypercube(self, solutions: int, variables: int) -> Tensor:
+        strata = self.uniform(variables, solutions).argsort(1).T
+        return self.uniform(solutions, variables).add_(strata).div_(solutions)
+
+    def one_point(self, parents: Tensor) -> Tensor:
+        """The first half mates with the second, here and in `sbx`."""
+        first, second = parents.chunk(2)
+        cut = self.integers(first.shape[1], len(first), 1)
+        keep = torch.arange(first.shape[1], device=self.device) <= cut
+        return torch.cat([first.where(keep, second), second.where(keep, first)])
+
+    def sbx(self, parents: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        """Simulated binary crossover."""
+        first, second = parents.chunk(2)
+        draw, kind = self.uniform(2, *first.shape)
+        spread = (2 * draw).where(draw <= 0.5, 1 / (2 - 2 * draw)).pow_(1 / EXPONENT)
+        spread = spread.copysign_(kind - 0.25).masked_fill_(kind > 0.5, 1)
+        middle, offset = (first + second) / 2, spread.mul_(first - second).div_(2)
+        return torch.cat([middle + offset, middle - offset]).clamp_(low, high)
+
+    def _places(self, population: Tensor, each: float) -> tuple[Tensor, Tensor]:
+        """About `each` random variables of each solution, without a draw for every variable."""
+        solutions, variables = population.shape
+        count = round(solutions * min(each, variables))
+        flat = self.integers(solutions * variables, count).unique()
+        return flat // variables, flat % variables
+
+    def flip(self, masks: Tensor, each: float = 1) -> Tensor:
+        """In place."""
+        places = self._places(masks, each)
+        masks[places] = 1 - masks[places]
+        return masks
+
+    def mutate(self, reals: Tensor, low: Tensor, high: Tensor, each: float = 1) -> Tensor:
+        """In place."""
+        row, column = self._places(reals, each)
+        draws = self.uniform(len(row))
+        reals[row, column] = polynomial(reals[row, column], low[column], high[column], draws)
+        return reals

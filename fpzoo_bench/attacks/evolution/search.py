@@ -1,0 +1,103 @@
+"""MOEA/PSL (Tian et al. 2020), and NSGA-II and SPEA2 in the same loop. It knows no images."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fpzoo_bench.attacks.evolution.operators import Operators
+from fpzoo_bench.attacks.evolution.selection import Floats, survivors
+from fpzoo_bench.attacks.evolution.subspace import RBM, Autoencoder
+from fpzoo_bench.settings import Count, NonNegative, Positive, Settings
+
+
+class SearchSettings(Settings):
+    optimizer: Literal["psl", "nsga2", "spea2"] = "psl"
+    population: Annotated[int, Field(ge=4, le=10_000, multiple_of=2)] = 50
+    alpha: Annotated[Positive, Field(le=1)] = 1  # scales the start
+    mutations: NonNegative = 1  # real variables changed in each ordinary child, on average
+    flips: NonNegative = 1  # and mask bits
+    rbm_batch: Count = 1
+    shared_bias: bool = False
+    rescale: NonNegative = 0  # the deviation of the log of a factor on each ordinary child
+
+
+class Search:
+    """Ask for solutions between `low` and `high`, and tell their objectives, all minimised.
+
+    A solution is mask x reals. NSGA-II and SPEA2 start from the same ones, and then use no mask.
+    """
+
+    def __init__(self, settings: SearchSettings, low: Tensor, high: Tensor, seed: int) -> None:
+        self.settings, self.low, self.high = settings, low, high
+        self.random = Operators(seed, low.device)
+        self.masks = self.reals = low.new_empty(0, len(low))
+        self.objectives: Floats = np.empty((0, 2))
+        self.front, self.ratio = 0, 0.5  # the ratio is the chance of varying inside the subspace
+        self.sparse = settings.optimizer == "psl"
+
+    def ask(self) -> Tensor:
+        self.inside = 0  # how many of the first children came from the subspace
+        self.children = self._vary() if len(self.reals) else self._start()
+        return self.children[0] * self.children[1]
+
+    def tell(self, objectives: Floats, floor: float = -np.inf) -> None:
+        """A child with a NaN objective is dropped. Below `floor` the second one stops mattering."""
+        parents, merged = len(self.reals), np.concatenate([self.objectives, objectives])
+        kept = survivors(
+            merged.clip([-np.inf, floor]),
+            self.settings.population,
+            self.settings.optimizer == "spea2",
+        )
+        self.masks = torch.cat([self.masks, self.children[0]])[kept.rows]
+        self.reals = torch.cat([self.reals, self.children[1]])[kept.rows]
+        self.objectives, self.front = merged[kept.rows], kept.front
+        if parents:
+            inside = sum(parents <= row < parents + self.inside for row in kept.rows)
+            share = (inside + 1e-6) / (sum(row >= parents for row in kept.rows) + 1e-6)
+            self.ratio = (self.ratio + min(0.9, max(0.1, share))) / 2
+
+    def _start(self) -> tuple[Tensor, Tensor]:
+        shape = self.settings.population, len(self.low)
+        reals = self.low.lerp(self.high, self.random.latin_hypercube(*shape)) * self.settings.alpha
+        masks = self.random.latin_hypercube(*shape).gt_(0.5)
+        return (masks, reals) if self.sparse else (torch.ones_like(masks), masks * reals)
+
+    def _vary(self) -> tuple[Tensor, Tensor]:
+        pairs = self.settings.population // 2
+        winners = self.random.integers(len(self.reals), 2, 2, pairs).amin(0)
+        inside = self.random.uniform(pairs) < self.ratio * self.sparse
+        self.inside = 2 * int(inside.sum())
+        parts = [self._in_subspace(winners[:, inside].flatten())] if self.inside else []
+        if self.inside < 2 * pairs:
+            parts.append(self._ordinary(winners[:, ~inside].flatten()))
+        return torch.cat([masks for masks, _ in parts]), torch.cat([reals for _, reals in parts])
+
+    def _ordinary(self, parents: Tensor) -> tuple[Tensor, Tensor]:
+        random, masks = self.random, self.masks[parents]
+        if self.sparse:
+            masks = random.flip(random.one_point(masks), self.settings.flips)
+        reals = random.sbx(self.reals[parents], self.low, self.high)
+        if self.settings.rescale:
+            reals *= random.normal(len(reals), 1).mul_(self.settings.rescale).exp_()
+            reals.clamp_(self.low, self.high)
+        return masks, random.mutate(reals, self.low, self.high, self.settings.mutations)
+
+    def hidden_units(self) -> int:
+        """K: a draw of how many disputed variables a non-dominated solution uses."""
+        masks, reals = self.masks[: self.front], self.reals[: self.front]
+        used = (masks * reals).abs_().gt_(1e-6).mean(0) * (masks != masks[0]).any(0)
+        return max(1, min(int(self.random.bernoulli(used).sum()), self.front))
+
+    def _in_subspace(self, parents: Tensor) -> tuple[Tensor, Tensor]:
+        random, settings, hidden = self.random, self.settings, self.hidden_units()
+        rbm = RBM(
+            self.masks[: self.front], hidden, random, settings.rbm_batch, settings.shared_bias
+        )
+        masks = rbm.decode(random.flip(random.one_point(rbm.encode(self.masks[parents]))))
+        autoencoder = Autoencoder(self.reals[: self.front], hidden, random)
+        box = self.low.new_zeros(hidden), self.low.new_ones(hidden)
+        codes = random.mutate(random.sbx(autoencoder.encode(self.reals[parents]), *box), *box)
+        return masks, autoencoder.decode(codes)
