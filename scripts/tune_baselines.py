@@ -10,7 +10,12 @@ from fpzoo_bench.stats import Summary
 
 JOB = "dataset=cifar10 skip=5000 n_images=64 max_queries=1500"
 RADII = {"l2": "0.5", "linf": "8/255"}
-FPZOO = {"units": ["pixel"], "c": [100], "h": [0.001], "epsilon": [0.25, 1]}
+FPZOO: dict[str, list[object]] = {
+    "units": ["pixel"],
+    "c": [100],
+    "h": [0.001],
+    "epsilon": [0.25, 1],
+}
 GRIDS: dict[tuple[str, str], dict[str, list[object]]] = {
     ("simba", "l2"): {"units": ["pixel"], "step_size": [0.025, 0.05, 0.1, 0.2]},
     ("simba", "linf"): {"units": ["pixel"], "step_size": [0.03, 0.07]},

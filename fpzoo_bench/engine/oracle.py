@@ -127,7 +127,8 @@ class Oracle:
     def _backward(
         self, s: State, images: Tensor, loss: Callable[[Reply], Tensor]
     ) -> tuple[Reply, Tensor]:
-        scores, gradients = [], []
+        scores: list[Tensor] = []
+        gradients: list[Tensor] = []
         for rows in self.batches(s.rows):
             with torch.enable_grad():
                 leaf = self.threat.legal(images[rows].detach()).requires_grad_()

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_POINTS = {2: [0, 1, -1], 4: [0, 1, -1, 0.5, -2]}
+_POINTS: dict[int, list[float]] = {2: [0, 1, -1], 4: [0, 1, -1, 0.5, -2]}
 
 
 @functools.cache

@@ -114,7 +114,7 @@ def _describe(run: Run) -> str:
         run.config["skip"] and f"skip {run.config['skip']}",
         run.config["proxy"] and f"proxy {run.config['proxy']['label']}",
     ]
-    return ", ".join(filter(None, parts))
+    return ", ".join(part for part in parts if part)
 
 
 def _side(metrics: list[Metric], figures: list[str], run: Run | None) -> list[str]:

@@ -23,7 +23,7 @@ STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
-    "axes.prop_cycle": mpl.cycler(linestyle=["-", "--"]) * mpl.rcParams["axes.prop_cycle"],
+    "axes.prop_cycle": mpl.rcsetup.cycler(linestyle=["-", "--"]) * mpl.rcParams["axes.prop_cycle"],
 }
 MOST_CURVES = 20
 

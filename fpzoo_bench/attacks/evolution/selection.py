@@ -20,7 +20,7 @@ class Survivors:
 
 def survivors(objectives: Floats, count: int, strength: bool = False) -> Survivors:
     """By fronts and crowding distance, or with `strength` as in SPEA2. Duplicates are dropped."""
-    [finite] = np.isfinite(objectives).all(1).nonzero()
+    finite = np.flatnonzero(np.isfinite(objectives).all(1))
     distinct = finite[np.sort(np.unique(objectives[finite], axis=0, return_index=True)[1])]
     if len(distinct) < 2:
         return Survivors(distinct.tolist() or [0], 1)

@@ -24,8 +24,8 @@ from fpzoo_bench.engine.threat import Norm, Threat
 from fpzoo_bench.errors import UserError, brief
 
 # By part of their names. Every other attack is taken to use gradients.
-_SEE_LABELS = ("Boundary", "HopSkipJump", "GeoDA", "SignOPT", "Pointwise", "Noise", "Contrast")
-_SEE_LABELS += ("Blur", "Inversion", "Spatial")
+_SEE_LABELS = ["Boundary", "HopSkipJump", "GeoDA", "SignOPT", "Pointwise", "Noise", "Contrast"]
+_SEE_LABELS += ["Blur", "Inversion", "Spatial"]
 _SEE_SCORES = ("Square", "SimBA", "Zoo", "Pixel", "Pixle", "Threshold", "GenAttack", "SPSA")
 
 

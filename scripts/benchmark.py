@@ -1,0 +1,253 @@
+"""Speed and memory of the command line, beside the bare eager model and the peers.
+
+Run it on a quiet machine. Rates cover a run's wall time, which leaves out loading and tracing.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from compare_peers import ART_ZOO, JOBS, ZOO
+from harness import Table, configure
+from torch import Tensor, nn
+
+from fpzoo_bench.attacks.peers.base import Metered, PeerAttack, Task, isolated
+from fpzoo_bench.engine.device import resolve_device, strict_float32
+from fpzoo_bench.files import DEMO_DIR, resolve_data_dir
+from fpzoo_bench.models import cifar
+from fpzoo_bench.results import read_results
+from fpzoo_bench.run.sample import draw_rows, read_sample
+
+DEVICE = resolve_device("auto")
+SCALE = 16 if DEVICE.type == "cuda" else 1  # of the number of CIFAR images
+LONG_STEPS = ["fpzoo", "zoo"]
+SHORT_STEPS = ["simba", "square threat.norm=linf", "square", "simba_dct", "fpzoo_plus", "nes"]
+SHORT_STEPS += [
+    "bandits",
+    "signhunter",
+    "boundary",
+    "moead",
+    "lmoa hparams=tuned attack.attention=false",
+]
+VGG = f"dataset=folder dataset.path={DEMO_DIR} dataset.labels=predicted"
+VGG += " model=custom model.factory=benchmark.vgg16"
+# Each model's settings, then attacks with their images and budget.
+MODELS: dict[str, tuple[Any, ...]] = {
+    "resnet20": (
+        "dataset=cifar10",
+        (LONG_STEPS, 100 * SCALE, 1028),
+        (SHORT_STEPS, 200 * SCALE, 100),
+    ),
+    "resnet50": ("dataset=imagenet", (LONG_STEPS, 2, 514), (SHORT_STEPS, 8, 50)),
+    "vgg16": (VGG, (["fpzoo"], 20, 257)),
+    "inception_v3": ("dataset=imagenet model=inception_v3", (["fpzoo"], 2, 257)),
+    "densenet121": ("dataset=imagenet model=densenet121", (["fpzoo"], 2, 257)),
+    "vit": ("dataset=imagenet model=vit", (["fpzoo", "square"], 4, 17)),
+}
+
+
+def vgg16() -> nn.Module:
+    """Random weights take the time of trained ones."""
+    return cifar.vgg16(10)
+
+
+@dataclass(frozen=True)
+class Measured:
+    record: dict[str, Any]
+    queries: int
+    successes: int
+    gigabytes: float
+
+    @property
+    def seconds(self) -> float:
+        return self.record["wall_time_s"]
+
+
+def command_line(settings: str) -> Measured:
+    with tempfile.TemporaryDirectory() as folder:
+        words = [sys.executable, "-m", "fpzoo_bench", *settings.split(), f"output_dir={folder}"]
+        process = subprocess.Popen(
+            [*words, "progress=false"], stdout=subprocess.DEVNULL, cwd=Path(__file__).parent
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit(f"failed: {settings}")
+        rows, record = (
+            read_results(Path(folder, "results.csv")),
+            Path(folder, "run.json").read_text(),
+        )
+    return Measured(
+        json.loads(record), rows["queries"].sum(), rows["success"].sum(), usage.ru_maxrss / 2**20
+    )
+
+
+def subject(settings: str) -> tuple[nn.Module, Tensor, list[Any]]:
+    """The model as given, with nothing of the runner around it, and the sample."""
+    config, data_dir = configure(settings), resolve_data_dir(None)
+    model, source = (
+        config.model.load(data_dir),
+        config.dataset.load(data_dir, config.model.classes()),
+    )
+    sample = read_sample(source, draw_rows(source.ids, config.n_images, config.seed), model.resize)
+    images = torch.stack([sample.load(item) for item in sample.items]).to(DEVICE)
+    return (
+        model.classifier.to(DEVICE).requires_grad_(False),
+        images,
+        [i.label for i in sample.items],
+    )
+
+
+@torch.no_grad()
+def eager_rate(model: nn.Module, image: Tensor) -> float:
+    """Queries a second at the best of four batch sizes."""
+    rates = []
+    for size in (16, 32, 64, 128) if image.shape[-1] <= 64 else (1, 2, 4, 8):
+        batch = image.repeat(size * SCALE, 1, 1, 1)
+        model(batch).cpu()
+        began, calls = time.perf_counter(), 0
+        while (seconds := time.perf_counter() - began) < 0.6:
+            model(batch).cpu()
+            calls += 1
+        rates.append(calls * len(batch) / seconds)
+    return max(rates)
+
+
+def peer_job(settings: str) -> tuple[float, int, int]:
+    """Seconds, queries and successes of a peer on the whole sample, with no oracle in its way."""
+    from art.estimators.classification import PyTorchClassifier
+
+    config, (model, images, given), counts = configure(settings), subject(settings), []
+    attack, scores = config.attack["small"], model(images)
+    assert isinstance(attack, PeerAttack)
+    labels = scores.argmax(1)
+    right = labels == labels.new_tensor(given)
+
+    def counted(batch: Tensor) -> Tensor:
+        counts.append(len(batch))
+        return model(batch)
+
+    def predict(
+        self: Any, x: Any, batch_size: int = 0, plain: Any = PyTorchClassifier.predict
+    ) -> Any:
+        """ART's ZOO ties its model's batches to its own batch size, which must be 1."""
+        return plain(self, x, SCALE * (64 if x.shape[-1] <= 64 else 4))
+
+    threat, budget = config.threat_for(attack), config.max_queries
+    task = Task(
+        Metered(counted, DEVICE),
+        images[right],
+        labels[right],
+        scores.shape[1],
+        threat,
+        False,
+        budget,
+    )
+    with isolated(0), mock.patch.object(PyTorchClassifier, "predict", predict):
+        began = time.perf_counter()
+        result = attack.attack(task).to(DEVICE)
+        seconds = time.perf_counter() - began
+    return seconds, sum(counts), int((model(result).argmax(1) != task.goal).sum())
+
+
+def rates(table: Table, names: list[str]) -> None:
+    for name in names:
+        settings, *jobs = MODELS[name]
+        model, images, _ = subject(f"{settings} n_images=1")
+        before, art = eager_rate(model, images[0]), float("nan")
+        if name in ("resnet20", "resnet50"):
+            small = name == "resnet20"
+            length = f"n_images={8 if small else 1} ++attack.options.max_iter={4 if small else 1}"
+            seconds, queries, _ = peer_job(f"{settings} {ART_ZOO} {length}")
+            art = queries / seconds
+        runs = {
+            attack: command_line(
+                f"{settings} attack={attack} n_images={count} max_queries={budget}"
+            )
+            for attacks, count, budget in jobs
+            for attack in attacks
+        }
+        eager = (before + eager_rate(model, images[0])) / 2
+        for attack, run in runs.items():
+            rate = run.queries / run.seconds
+            table.add(
+                model=name,
+                attack=attack,
+                path=run.record["engine"]["path"],
+                queries_per_s=rate,
+                eager_per_s=eager,
+                times_eager=rate / eager,
+                times_art_zoo=rate / art,
+                outside_model=1 - run.record["model_time_s"] / run.seconds,
+                tracing_s=run.record["prepare_time_s"],
+                peak_gb=run.gigabytes,
+            )
+
+
+def same_jobs(table: Table) -> None:
+    square = "n_images=128 max_queries=500"
+    sizes = {
+        "ZOO": "n_images=12",
+        "SimBA": "n_images=16",
+        "Square, L2 0.5": square,
+        "Square, Linf 8/255": square,
+    }
+    for name, size in sizes.items():
+        job, ours, theirs = JOBS[name]
+        run = command_line(f"dataset=cifar10 {job} {size} {ours}")
+        seconds, queries, successes = peer_job(f"dataset=cifar10 {job} {size} {theirs}")
+        own = run.seconds + run.record["prepare_time_s"]
+        table.add(
+            job=name,
+            seconds=own,
+            queries=run.queries,
+            successes=run.successes,
+            peer_seconds=seconds,
+            peer_queries=queries,
+            peer_successes=successes,
+            speed_up=seconds / own,
+        )
+
+
+def memory(table: Table) -> None:
+    one = "dataset=imagenet n_images=1 max_queries=260"
+    jobs = {
+        "224 px, fpzoo": one,
+        "224 px, fpzoo, engine=plain": f"{one} engine=plain",
+        "224 px, zoo, engine=plain": f"{one} {ZOO} engine=plain",
+        "224 px, ART's ZOO, engine=plain": f"{one} {ART_ZOO} engine=plain",
+        "32 px, 30 images": "dataset=cifar10 n_images=30 max_queries=257",
+        "32 px, 300 images": "dataset=cifar10 n_images=300 max_queries=257",
+    }
+    for name, settings in jobs.items():
+        run = command_line(settings)
+        table.add(job=name, queries=run.queries, seconds=run.seconds, peak_gb=run.gigabytes)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parts = [*MODELS, "jobs", "memory"]
+    parser.add_argument("parts", nargs="*", help=f"default: all of {', '.join(parts)}")
+    parser.add_argument("--out", type=Path, default=Path("runs/benchmark"))
+    args = parser.parse_args()
+    chosen = args.parts or parts
+    if unknown := set(chosen) - set(parts):
+        parser.error(f"there is no part '{min(unknown)}'")
+    if "memory" in chosen:  # first, since a child's peak starts at its parent's size
+        memory(Table(args.out / "memory.csv"))
+    with strict_float32(DEVICE):
+        rates(Table(args.out / "rates.csv"), [name for name in MODELS if name in chosen])
+        if "jobs" in chosen:
+            same_jobs(Table(args.out / "jobs.csv"))
+
+
+if __name__ == "__main__":
+    main()

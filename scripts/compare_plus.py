@@ -1,0 +1,118 @@
+"""fpzoo_plus beside the tuned baselines, and beside itself with a part removed. It resumes."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from harness import Table, run
+from scipy.stats import bootstrap
+
+from fpzoo_bench.stats import Summary, capped_queries
+
+C10, C100 = "dataset=cifar10 n_images=200", "dataset=cifar100 n_images=200"
+L2, LINF = (
+    "threat.radius=0.5 max_queries=2000",
+    "threat.norm=linf threat.radius=8/255 max_queries=2000",
+)
+TARGETED = "targeted=true threat.radius=1 max_queries=5000"
+IMAGENET = "dataset=imagenet n_images=42 threat.norm=l2 threat.radius=5 max_queries=1500"
+SMALLER = "dataset=imagenet n_images=24 model=timm threat.radius=3.5 model.name="
+PROXY = "attack=fpzoo_plus attack.proxy=resnet18"
+
+PLUS = {"fpzoo_plus": "attack=fpzoo_plus"}
+TUNED = PLUS | {a: f"attack={a} hparams=tuned" for a in ("simba", "simba_dct", "square", "fpzoo")}
+SIGNS = {"signhunter": "attack=signhunter"}
+
+
+def without(base: str, *changes: str) -> dict[str, str]:
+    return {change: f"{base} attack.{change}" for change in changes}
+
+
+def ablations(*changes: str) -> dict[str, str]:
+    return without("attack=fpzoo_plus", *changes)
+
+
+# Each setting's job, and its attacks. The others are compared with the first.
+SETTINGS = {
+    "cifar10": (
+        f"{C10} {L2}",
+        TUNED | SIGNS | ablations("spectrum=null", "learn=false", "probes=32", "patch=0.25"),
+    ),
+    "cifar100": (f"{C100} {L2}", TUNED),
+    "cifar10_targeted": (f"{C10} {TARGETED}", TUNED),
+    "cifar100_targeted": (f"{C100} {TARGETED}", TUNED),
+    "cifar10_linf": (f"{C10} {LINF}", TUNED | SIGNS | ablations("gain=1")),
+    "robust_linf": (
+        f"{C10} {LINF} model=custom model.factory=robust_cnn.build",
+        TUNED | SIGNS | ablations("gain=1", "learn=false"),
+    ),
+    "other_model": (
+        "dataset=cifar10 n_images=100 model.weights=demo threat.radius=0.3 max_queries=2000",
+        TUNED | ablations("spectrum=null", "learn=false"),
+    ),
+    "imagenet": (IMAGENET, PLUS | {"square": "attack=square"}),
+    "imagenet_proxy": (
+        IMAGENET,
+        {"fpzoo_plus": PROXY, "gfcs": "attack=gfcs", "square": "attack=square"},
+    ),
+    "resnet18": (
+        f"{SMALLER}resnet18.tv_in1k max_queries=300",
+        PLUS
+        | ablations(
+            "spectrum=null", "learn=false", "patch=1", "taper=0", "caution=1", "probe=0.05"
+        ),
+    ),
+    "resnet34_proxy": (
+        f"{SMALLER}resnet34.tv_in1k max_queries=100",
+        {"fpzoo_plus": PROXY} | without(PROXY, "warm_up=0", "warp=0", "follow=0", "guided_patch=1"),
+    ),
+}
+
+
+def interval(statistic: object, *samples: object) -> tuple[float, float]:
+    """A 95% percentile bootstrap over images, which keeps the attacks paired."""
+    rng = np.random.default_rng(0)
+    result = bootstrap(samples, statistic, paired=True, method="percentile", random_state=rng)
+    return result.confidence_interval.low, result.confidence_interval.high
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("settings", nargs="*", help=f"default: all of {', '.join(SETTINGS)}")
+    parser.add_argument("--out", type=Path, default=Path("runs/plus"))
+    args = parser.parse_args()
+    for setting in args.settings or SETTINGS:
+        (job, attacks), table, ours = SETTINGS[setting], Table(args.out / f"{setting}.csv"), None
+        for name, attack in attacks.items():
+            shared = (
+                setting.removesuffix("_proxy")
+                if "proxy" not in attack and name != "gfcs"
+                else setting
+            )
+            rows, record = run(f"{job} {attack}", args.out / shared / name)
+            budget = record["config"]["max_queries"]
+            summary, queries = Summary.of(rows, budget), capped_queries(rows, budget).to_numpy()
+            ours = queries if ours is None else ours
+            low, high = interval(np.mean, queries)
+            ratio = (
+                interval(lambda a, b, axis: a.mean(axis) / b.mean(axis), queries, ours)
+                if ours is not queries
+                else (1, 1)
+            )
+            table.add(
+                attack=name,
+                access=record["access"],
+                attacked=summary.attacked,
+                success=summary.success_rate,
+                mean=queries.mean(),
+                low=low,
+                high=high,
+                median=np.median(queries),
+                ratio=queries.mean() / ours.mean(),
+                ratio_low=ratio[0],
+                ratio_high=ratio[1],
+            )
+
+
+if __name__ == "__main__":
+    main()

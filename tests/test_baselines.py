@@ -1,0 +1,91 @@
+"""What is particular to single attacks."""
+
+import re
+import sys
+
+import numpy as np
+import pytest
+import torch
+from support import PROXY, ROOT, Counting, attack, cnn, images, linear, run, shell
+
+from fpzoo_bench.errors import UserError
+from fpzoo_bench.stats import Summary
+
+
+def test_fgsm_equals_the_closed_form():
+    model, x = linear(), images(4, (3, 8, 8))
+    rows = attack(model, x, "attack=fgsm threat.radius=0.1 save_examples=true")
+    toward = (
+        model[1].weight.diff(dim=0).sign().view(3, 8, 8) * -model(x).diff().sign()[..., None, None]
+    )
+    assert torch.allclose(torch.stack(list(rows["adversarial"])), x + 0.1 * toward, atol=1e-6)
+    assert list(rows["backward_passes"]) == [1] * 4 and set(rows["access"]) == {"gradients"}
+
+
+@pytest.mark.parametrize("name", ["signhunter", "square", "nes", "bandits", "fpzoo_plus"])
+def test_linf_attacks_approach_the_linear_optimum(name):
+    model, x = linear(), images(1, (3, 8, 8))
+    needed = model(x).diff().abs().item() / model[1].weight.diff(dim=0).abs().sum().item()
+    job = f"attack={name} threat.norm=linf threat.radius="
+    assert attack(model, x, f"{job}{needed * 1.6} max_queries=4000")["success"][0]
+    assert not attack(model, x, f"{job}{needed * 0.99} max_queries=300")["success"][0]
+
+
+def test_simba_starts_an_exhausted_basis_again():
+    model, x = linear((3, 2, 2)), images(1, (3, 2, 2))
+    rows = attack(model, x, "attack=simba attack.units=pixel attack.step_size=0.002")
+    assert rows["success"][0] and rows["linf"][0] > 0.005
+
+
+def test_logits_and_probabilities_give_the_same_outcome():
+    model, x = cnn().eval(), images(6)
+    job = "attack=simba attack.step_size=1 max_queries=300"
+    logits, chances = attack(model, x, job), attack(lambda b: model(b).softmax(1), x, job)
+    assert logits["success"].any() and list(logits["queries"]) == list(chances["queries"])
+
+
+def test_a_label_only_attack_cannot_read_scores():
+    model, x = cnn().eval(), images(3)
+    job = "attack=boundary max_queries=150"
+    one_hot = attack(lambda b: 9.0 * torch.eye(5)[model(b).argmax(1)], x, job)
+    assert np.allclose(attack(model, x, f"{job} defense=label_only")["l2"], one_hot["l2"])
+
+
+def test_gfcs_walks_straight_along_a_good_proxys_gradient():
+    model, x = Counting(cnn(seed=1)), images(1)
+    with torch.no_grad():
+        model.model[-1].weight *= 2  # the proxy's twin, with other scores
+    rows = attack(
+        model, x, f"attack=gfcs {PROXY} attack.step_size=0.02 threat.radius=2 engine=plain"
+    )
+    assert rows["success"][0] and rows["l2"][0] == pytest.approx(
+        0.02 * rows["queries"][0], rel=0.05
+    )
+
+
+def test_the_proxy_is_never_the_target():
+    with pytest.raises(UserError, match="model under attack"):
+        attack(cnn(seed=1), images(1), f"attack=gfcs {PROXY}")
+
+
+def test_square_is_near_the_peers_figures_and_fpzoo_plus_halves_them(data_dir):
+    """torchattacks' Square has 84% and a median of 384 on the first 64 correct images."""
+    job = "dataset=cifar10 shuffle=false n_images=35 max_queries=2000 threat.radius=0.5 attack="
+    square, plus = (Summary.of(run(job + a, a)[0], 2000) for a in ("square", "fpzoo_plus"))
+    assert square.interval[1] > 0.84 and square.median_queries < 550
+    assert plus.successes >= square.successes
+    assert plus.capped_mean_queries < square.capped_mean_queries / 2
+
+
+def test_the_attack_in_the_docs_runs_from_a_users_folder(tmp_path):
+    page = (ROOT / "docs/extending.md").read_text()
+    code, settings = (
+        re.search(rf"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("python", "yaml")
+    )
+    assert code.count("\n") + settings.count("\n") < 40
+    (tmp_path / "my_attacks.py").write_text(code)
+    (tmp_path / "my_conf/attack").mkdir(parents=True)
+    (tmp_path / "my_conf/attack/random_walk.yaml").write_text(settings)
+    arguments = re.search(r"^fpzoo-bench (--config-dir .*)", page, re.M)[1]
+    done = shell(f"{arguments} n_images=4", [sys.executable, "-m", "fpzoo_bench"])
+    assert float(re.search(r"success +([\d.]+)%", done.stdout)[1]) > 0, done.stderr

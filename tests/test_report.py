@@ -1,0 +1,195 @@
+"""Tables, figures and the page."""
+
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support import PROXY, ROOT, attack, cnn, images, run, shell
+
+from fpzoo_bench.errors import UserError
+from fpzoo_bench.papers import cells, experiments
+from fpzoo_bench.report.build import build_report
+from fpzoo_bench.report.groups import group_runs
+from fpzoo_bench.report.paper import PUBLISHED, matches, paper_table
+from fpzoo_bench.report.runs import Run, find_runs
+from fpzoo_bench.report.table import Table
+from fpzoo_bench.results import COLUMNS, read_results
+from fpzoo_bench.run.config import Config
+
+HOSTILE = "=<b>_x|$\\&%#{}~^[*写"
+JOB = "attack=square max_queries=40"
+
+
+def small(folder, settings=""):
+    return attack(cnn(), images(6), f"{JOB} {settings} output_dir=runs/{folder}")
+
+
+def table_rows(path):
+    return list(csv.DictReader(Path(path).read_text("utf-8-sig").splitlines()))
+
+
+@pytest.mark.parametrize("name", ["runs", "plus"])
+def test_the_committed_tables_are_what_the_committed_runs_give(name):
+    build_report(ROOT / "results" / name, Path("made"), tables_only=True)
+    kept = {"runs": "tables/*", "plus": "ranking.md"}[name]
+    committed = sorted((ROOT / "results").glob(kept))
+    assert len(committed) == len(list(Path("made").glob(kept))) > 0
+    for path in committed:
+        assert (
+            Path("made") / path.relative_to(ROOT / "results")
+        ).read_bytes() == path.read_bytes(), path
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in experiments() if "rows" in PUBLISHED.get(name, {})]
+)
+def test_a_presets_cells_are_the_published_rows(name):
+    layout, found = PUBLISHED[name], []
+    for cell in cells([name], []):
+        config = Config.from_values(cell.values)
+        side = 224 if config.dataset.name == "imagenet" else 32
+        method = config.attack_for(side, side)
+        values = config.model_dump(mode="json", exclude={"attack"}, serialize_as_any=True)
+        values |= {
+            "attack": method.model_dump(mode="json"),
+            "threat": vars(config.threat_for(method)),
+        }
+        stub = Run({"config": values, "image_shape": [3, side, side], "sample_size": 0}, [], [])
+        [row] = [
+            i
+            for i, r in enumerate(layout["rows"])
+            if stub.subject == tuple(r[2:4]) and matches(stub, *r[:2])
+        ]
+        found.append((row, config.targeted))
+    published = [i for i, row in enumerate(layout["rows"]) if row[4]]
+    assert sorted(found) == [(i, targeted) for i in published for targeted in layout["targeted"]]
+
+
+def test_shared_cells_run_once():
+    assert len(cells(["table1", "table2", "table3"], ["model=resnet20"])) == 2 * (3 + 3 + 1)
+
+
+def test_make_tables_estimates_skips_and_reports(data_dir):
+    script = [sys.executable, ROOT / "scripts/make_tables.py"]
+    done = shell(
+        "table3 n_images=2 max_queries=40 model=resnet20,robust_vit dataset=cifar10", script
+    )
+    assert (
+        done.returncode == 0
+        and "skipped" in done.stdout
+        and "if no attack succeeds early" in done.stdout
+    )
+    rows = table_rows("report/tables/table3.csv")
+    ran = [(r["dataset"], r["model"], r["n"]) for r in rows if r["run"] != "not run"]
+    assert ran == [("cifar10", "resnet20", "16"), ("cifar10", "resnet20", "32")]
+
+
+def test_a_paper_cell_from_known_rows():
+    rows, record = run("n_images=4 max_queries=1 attack.kappa=0.1")
+    record["config"]["dataset"]["name"] = "cifar10"
+    rows["status"] = ["success", "success", "failed", "misclassified"]
+    rows["success"], rows["margin"], rows["l2"] = (
+        rows["status"] == "success",
+        [-1, -0.05, 1, None],
+        0.25,
+    )
+    table = paper_table("table4", [Run(record, rows, [])])
+    cell = dict(zip(table.headers, table.rows[-1], strict=True))
+    assert (cell["kappa"], cell["Success: all"], cell["Success: attacked"]) == (
+        "0.1",
+        "50.0%",
+        "33.3%",
+    )
+    assert cell["Avg. L2: L2"] == "0.25 ± 0.00" and table.rows[1][5:7] == ["91.3%", "not run"]
+
+
+def test_only_like_runs_are_ranked_together():
+    rows = small("a")
+    small("b", "attack=simba threat.radius=0.5")
+    unlike = [
+        "max_queries=41",
+        "threat.radius=0.4",
+        "n_images=5",
+        "targeted=true",
+        "defense=median",
+    ]
+    unlike += ["quantize=true", "attack=bim threat.norm=l2", f"attack=gfcs {PROXY}"]
+    unlike += [
+        "attack=fpzoo attack.gradients=exact threat.radius=0.5",
+        "shard=0 num_shards=2 seed=3",
+    ]
+    for number, settings in enumerate(unlike):
+        small(number, settings)
+    groups = group_runs(find_runs(Path("runs")))
+    assert sorted(len(group.runs) for group in groups) == [1] * len(unlike) + [2]
+    assert [sum(mark in g.title for g in groups) for mark in ("SIMULATED", "INCOMPLETE")] == [1, 1]
+    table = max(groups, key=lambda group: len(group.runs)).ranking()
+    [square] = (dict(zip(table.headers, r, strict=True)) for r in table.rows if r[1] == "square")
+    assert square["Queries: capped mean"] == f"{rows['queries_to_success'].fillna(40).mean():.0f}"
+
+
+def test_a_csv_saved_by_a_spreadsheet_reads_the_same():
+    rows, path = small("a"), Path("runs/a/results.csv")
+    saved = rows.astype({"success": "string"}).assign(note="x")[["note", *reversed(COLUMNS)]]
+    saved["success"] = saved["success"].str.upper()
+    saved.to_csv(
+        path, sep=";", decimal=",", index=False, encoding="utf-8-sig", lineterminator="\r\n"
+    )
+    pd.testing.assert_frame_equal(read_results(path), rows)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda rows: rows.drop(columns="l2"), "check l2"),
+        (lambda rows: rows.assign(queries="1.000"), "row 1: queries"),
+        (lambda rows: rows.assign(success="WAHR"), "neither True nor False"),
+        (lambda rows: rows.assign(image_id="1"), "image 1 twice"),
+    ],
+)
+def test_a_damaged_csv_names_its_cause(damage, cause):
+    damage(small("a")).to_csv("runs/a/results.csv", index=False)
+    with pytest.raises(UserError, match=cause):
+        find_runs(Path("runs"))
+
+
+def test_the_page_has_every_kind_of_figure_and_keeps_text_as_text():
+    for alpha in (0.5, 1):
+        small(alpha, f"attack=lmoa {PROXY} attack.alpha={alpha} max_queries=100 save_examples=true")
+    for path in Path("runs").glob("*/run.json"):
+        record = json.loads(path.read_text())
+        record["config"]["attack"]["label"] = HOSTILE
+        path.write_text(json.dumps(record))
+    page = build_report(Path("runs"), Path("out")).read_text("utf-8")
+    figures = [path.name.partition("_")[0] for path in Path("out/figures").iterdir()]
+    assert set(figures) == {"curves", "sweep", "fronts", "examples"}
+    assert page.count('src="data:image/png') == len(figures) == page.count("src=")
+    assert "<b>" not in page and "&lt;b&gt;" in page
+    assert table_rows(next(Path("out/rankings").glob("*.csv")))[0]["Attack"].startswith("'=<b>")
+
+
+def test_a_report_replaces_only_its_own_files():
+    small("a")
+    build_report(Path("runs"), Path("out"))
+    Path("out/tables/mine.md").write_text("mine")
+    build_report(Path("runs"), Path("out"), tables_only=True)
+    assert Path("out/tables/mine.md").exists() and not Path("out/index.html").exists()
+    Path("out/index.html").write_text("mine")
+    with pytest.raises(UserError, match="not from an earlier report"):
+        build_report(Path("runs"), Path("out"))
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex with booktabs")
+def test_the_latex_compiles():
+    hostile = Table("x", HOSTILE, [(HOSTILE, HOSTILE)], [[HOSTILE], ["[1]"], ["*"]], [HOSTILE])
+    tables = [path.read_text("utf-8") for path in (ROOT / "results/tables").glob("*.tex")]
+    body = "\\clearpage\n".join([hostile.latex(), *tables])
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}"
+    Path("all.tex").write_text(rf"{preamble}\begin{{document}}{body}\end{{document}}", "utf-8")
+    done = subprocess.run(["pdflatex", "-halt-on-error", "all.tex"], capture_output=True, text=True)
+    assert done.returncode == 0 and len(tables) > 10, done.stdout[-2000:]

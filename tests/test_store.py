@@ -1,0 +1,151 @@
+"""Nothing is lost, doubled or mixed up."""
+
+import json
+import multiprocessing
+import os
+import random
+import resource
+import signal
+import time
+from pathlib import Path
+
+import filelock
+import pytest
+import torch
+from PIL import Image
+from safetensors import safe_open
+from support import attack, cnn, images, outcome, run
+from torchvision.transforms.functional import to_tensor
+
+from fpzoo_bench.attacks.base import Attack
+from fpzoo_bench.errors import UserError
+from fpzoo_bench.results import read_results
+
+JOB = "attack=simba attack.step_size=1 max_queries=12 in_flight=2 engine=plain output_dir="
+RESULTS = Path("out/results.csv")
+
+
+def job(folder="out", count=12, extra=""):
+    return attack(cnn(), images(count), f"{JOB}{folder} {extra}")
+
+
+def snapshot():
+    return {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
+
+
+def child(folder, count, size_limit=None):
+    os.chdir(folder)
+    if size_limit:  # writes past it fail, as on a full disk
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size_limit, size_limit))
+    try:
+        job(count=count)
+    except UserError as error:
+        os._exit(3 if "Finished rows are kept" in str(error) else 1)
+
+
+def start(*arguments):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["fpzoo_bench.api"])
+    process = context.Process(target=child, args=(os.getcwd(), *arguments))
+    process.start()
+    return process
+
+
+def finished_lines():
+    return RESULTS.read_bytes().split(b"\n")[1:-1] if RESULTS.exists() else []
+
+
+def test_twenty_kills_lose_and_double_no_row():
+    rng, seen = random.Random(0), []
+    for number in [signal.SIGKILL] * 20 + [signal.SIGTERM, signal.SIGINT]:
+        process = start(500)
+        while process.is_alive() and len(finished_lines()) <= len(seen):
+            time.sleep(0.002)
+        time.sleep(rng.uniform(0, 0.02))
+        os.kill(process.pid, number)
+        process.join()
+        assert process.exitcode != 0 and finished_lines()[: len(seen)] == seen
+        seen = finished_lines()
+    assert 22 <= len(seen) < 500
+    assert outcome(job(count=500)) == outcome(job("whole", 500, "in_flight=64"))
+    assert set(seen) <= set(finished_lines())
+
+
+def test_a_full_disk():
+    process = start(80, 6000)
+    process.join()
+    kept = finished_lines()
+    assert process.exitcode == 3 and 0 < len(kept) < 80
+    assert outcome(job(count=80)) == outcome(job("whole", 80)) and set(kept) <= set(
+        finished_lines()
+    )
+
+
+@pytest.mark.parametrize("cut", [1, 9, 200, 10**6])
+def test_a_torn_last_line_is_done_again(cut):
+    whole = job()
+    RESULTS.write_bytes(RESULTS.read_bytes()[:-cut])
+    assert outcome(job()) == outcome(whole)
+
+
+@pytest.mark.parametrize(
+    "change", ["seed=1", "max_queries=13", "attack.step_size=2", "targeted=true"]
+)
+def test_another_experiment_is_refused_and_left_untouched(change):
+    job()
+    before = snapshot()
+    with pytest.raises(UserError, match="different experiment"):
+        job(extra=change)
+    with pytest.raises(UserError, match="weights_sha256"):
+        attack(cnn(seed=5), images(12), f"{JOB}out")
+    assert snapshot() == before
+
+
+def test_a_folder_in_use_or_with_foreign_results_is_refused():
+    Path("out").mkdir()
+    with filelock.FileLock("out/.lock"), pytest.raises(UserError, match="Another process"):
+        job()
+    RESULTS.write_text("mine")
+    with pytest.raises(UserError, match=r"without a run\.json"):
+        job()
+    assert RESULTS.read_text() == "mine"
+
+
+def test_times_sum_to_the_wall_time():
+    began = time.perf_counter()
+    rows = job()
+    recorded = json.loads(Path("out/run.json").read_text())["wall_time_s"]
+    assert (
+        rows["time_s"].sum() == pytest.approx(recorded) and recorded < time.perf_counter() - began
+    )
+
+
+def test_a_png_is_offered_only_if_it_still_fools_the_model():
+    model, x = cnn().eval(), images(24)
+    rows = attack(
+        model,
+        x,
+        "attack=cw attack.rounds=3 attack.steps=40 attack.c=1 save_examples=true output_dir=out",
+    )
+    assert 0 < rows["success_8bit"].sum() < rows["success"].sum()
+    for row in rows.itertuples():
+        png = Path(f"out/examples/{row.image_id}_adversarial.png")
+        assert png.exists() == row.success_8bit
+        if png.exists():
+            assert model(to_tensor(Image.open(png))[None]).argmax() != row.label
+        with safe_open(f"out/examples/{row.image_id}.safetensors", "pt") as file:
+            assert file.metadata() == {"image_id": row.image_id}
+            assert torch.equal(file.get_tensor("original"), x[row.Index])
+
+
+def test_a_false_claim_of_success_is_rejected():
+    lying = "attack._target_=test_store.Liar"
+    rows, _ = run(f"attack=signhunter {lying} threat.radius=0.01 n_images=3")
+    assert not rows["success"].any() and not read_results(RESULTS)["l2"].max() > 0.01
+
+
+class Liar(Attack):
+    """Returns an image far outside the radius, and marks it found."""
+
+    def step(self, s, oracle):
+        s.x, s.found_distance = s.uniform(*s.x.shape[1:]), s.zeros()
