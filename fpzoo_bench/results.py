@@ -30,6 +30,7 @@ COLUMNS = {
 }
 HEADER = ",".join(COLUMNS) + "\n"
 Row = dict[str, Any]
+_OF_A_SUCCESS = ("queries_to_success", "margin", "l2")
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
@@ -109,13 +110,28 @@ def read_results(path: Path, torn: bool = False) -> pd.DataFrame:
     cells.columns = cells.columns.str.strip().str.lower()
     if missing := [column for column in COLUMNS if list(cells.columns).count(column) != 1]:
         raise UserError(f"{path} must have each column once: check {', '.join(missing)}.")
-    cells = cells[list(COLUMNS)].fillna("").apply(lambda column: column.str.strip())
-    cells = cells[(cells != "").any(axis=1)] if len(cells) else cells.astype("string")
-    rows = pd.DataFrame({name: _typed(cells[name], kind, path) for name, kind in COLUMNS.items()})
-    _refuse(path, cells["status"], ~rows["status"].isin(STATUSES), "is not a status")
-    contradicts = rows["success"] != (rows["status"] == "success")
-    _refuse(path, cells["success"], contradicts, "contradicts the status")
-    return rows.reset_index(drop=True)
+    cells = cells[list(COLUMNS)].astype("string").fillna("")
+    cells = cells[cells["image_id"].str.strip().ne("") | cells["status"].str.strip().ne("")]
+    columns = {}
+    for kind in set(COLUMNS.values()):  # all columns of a kind at once, for trees of many files
+        names = [name for name in COLUMNS if COLUMNS[name] == kind]
+        typed = _typed(_stacked(cells, names).str.strip(), kind, path).array
+        for number, name in enumerate(names):
+            columns[name] = typed[number * len(cells) : (number + 1) * len(cells)]
+    rows = pd.DataFrame({name: columns[name] for name in COLUMNS})
+    won = rows["success"]
+    for name, wrong, reason in (
+        ("status", ~rows["status"].isin(STATUSES), "is not a status"),
+        ("success", won != (rows["status"] == "success"), "contradicts the status"),
+        *((name, won & rows[name].isna(), "is empty for a success") for name in _OF_A_SUCCESS),
+    ):
+        if wrong.any():
+            _refuse(path, _stacked(cells, [name]), wrong, reason)
+    return rows
+
+
+def _stacked(cells: pd.DataFrame, names: list[str]) -> pd.Series:
+    return pd.concat([cells[name] for name in names], keys=names)
 
 
 def _typed(cells: pd.Series, kind: str, path: Path) -> pd.Series:
@@ -140,5 +156,5 @@ def _typed(cells: pd.Series, kind: str, path: Path) -> pd.Series:
 
 def _refuse(path: Path, cells: pd.Series, wrong: pd.Series, reason: str) -> None:
     if wrong.any():
-        row = wrong.idxmax()
-        raise UserError(f"{path}, row {row + 1}: {cells.name} '{cells[row]}' {reason}.")
+        name, row = cells.index[wrong.argmax()]
+        raise UserError(f"{path}, row {row + 1}: {name} '{cells[name, row]}' {reason}.")

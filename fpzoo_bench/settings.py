@@ -64,7 +64,10 @@ class Settings(BaseModel):
             key = ".".join(filter(None, [group, *map(str, problem["loc"][:2])]))
             message = problem["msg"].removeprefix("Value error, ")
             if problem["type"] == "extra_forbidden":
-                raise UserError(unknown_key(key, list(chosen.model_fields))) from None
+                message = unknown_key(key, list(chosen.model_fields))
+                if not group and isinstance(problem["input"], Mapping):
+                    message += " Does its file lack '# @package _global_' as the first line?"
+                raise UserError(message) from None
             if problem["type"] == "missing" or problem["input"] in (None, "???"):
                 raise UserError(f"{key} must be set.") from None
             given = f"={problem['input']}" if problem["loc"] else ""

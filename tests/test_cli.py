@@ -19,6 +19,7 @@ SMALL = "n_images=3 max_queries=70 attack.L=2"
     [
         ("attack.epsilom=0.2", "Did you mean 'epsilon'"),
         ("+n_image=3", "Did you mean 'n_images'"),
+        ("+mine.n_images=3", "@package _global_"),
         ("attack=squar", "Choose from .*square"),
         ("attack.epsilon=2", "less than or equal to 1"),
         ("n_images=many", "valid integer"),

@@ -67,15 +67,14 @@ def success_curve(axes: Axes, run: Run, column: str, end: float) -> Any:
 def curves(group: Group) -> Picture:
     runs, config = group.runs[:MOST_CURVES], group.runs[0].config
     figure, [[left, right]] = canvas(group.title, 1, 2, 10, 3.4 + 0.1 * max(0, len(runs) - 12))
-    norm = config["threat"]["norm"] if config["threat"]["radius"] is not None else "l2"
-    farthest = max(run.rows[norm].fillna(0).max() for run in runs)
+    farthest = max(run.rows["l2"].fillna(0).max() for run in runs)
     lines = [success_curve(left, run, "queries_to_success", config["max_queries"]) for run in runs]
     for run in runs:
-        success_curve(right, run, norm, farthest)
+        success_curve(right, run, "l2", farthest)
     cost = "forward passes" if runs[0].record["access"] == "gradients" else "queries"
     left.set(xscale="log", xlabel=cost, ylabel="success", xlim=(0.9, config["max_queries"] + 1))
     log_axis(left.xaxis)
-    right.set(xlabel=f"{norm} distortion", xlim=(0, 1.03 * farthest or 1))
+    right.set(xlabel="L2 distortion", xlim=(0, 1.03 * farthest or 1))
     labels = [textwrap.shorten(group.labels[run], 50) for run in runs]
     figure.legend(lines, labels, loc="outside right center")
     return picture(figure, f"curves_{group.name}", "Success against queries and distortion.")

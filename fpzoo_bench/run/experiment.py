@@ -9,6 +9,7 @@ import pandas as pd
 
 from fpzoo_bench import __version__
 from fpzoo_bench.engine.device import describe, resolve_device
+from fpzoo_bench.errors import UserError
 from fpzoo_bench.files import resolve_data_dir
 from fpzoo_bench.run.config import Config
 from fpzoo_bench.run.job import Job
@@ -75,6 +76,8 @@ def run_in_folder(job: Job, folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]
     ids = [item.image_id for item in job.sample.items]
     with store.claim():
         finished = set(store.rows()["image_id"])
+        if strangers := finished - set(ids):
+            raise UserError(f"{store.csv} has a row for '{min(strangers)}', which is not sampled.")
         mine = range(job.config.shard, len(ids), job.config.num_shards)
         pending = [index for index in mine if ids[index] not in finished]
         for outcomes in job.run(pending) if pending else []:

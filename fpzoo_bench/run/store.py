@@ -154,7 +154,7 @@ class Store:
         """Put the rows in the sample's order, and mark the run complete."""
         rows = self.rows()
         position = {image_id: i for i, image_id in enumerate(order)}
-        records = sorted(rows.to_dict("records"), key=lambda row: position.get(row["image_id"], -1))
+        records = sorted(rows.to_dict("records"), key=lambda row: position[row["image_id"]])
         with self._writing():
             write_atomically(self.csv, (HEADER + format_rows(records)).encode())
             self.write_record(status="complete", wall_time_s=float(rows["time_s"].sum()), **facts)
