@@ -44,14 +44,14 @@ VGG += " model=custom model.factory=benchmark.vgg16"
 MODELS: dict[str, tuple[Any, ...]] = {
     "resnet20": (
         "dataset=cifar10",
-        (LONG_STEPS, 100 * SCALE, 1028),
-        (SHORT_STEPS, 200 * SCALE, 100),
+        (LONG_STEPS, 64 * SCALE, 771),
+        (SHORT_STEPS, 140 * SCALE, 100),
     ),
-    "resnet50": ("dataset=imagenet", (LONG_STEPS, 2, 514), (SHORT_STEPS, 8, 50)),
+    "resnet50": ("dataset=imagenet skip=5", (LONG_STEPS, 1, 514), (SHORT_STEPS, 4, 50)),
     "vgg16": (VGG, (["fpzoo"], 20, 257)),
-    "inception_v3": ("dataset=imagenet model=inception_v3", (["fpzoo"], 2, 257)),
-    "densenet121": ("dataset=imagenet model=densenet121", (["fpzoo"], 2, 257)),
-    "vit": ("dataset=imagenet model=vit", (["fpzoo", "square"], 4, 17)),
+    "inception_v3": ("dataset=imagenet skip=5 model=inception_v3", (["fpzoo"], 1, 257)),
+    "densenet121": ("dataset=imagenet skip=5 model=densenet121", (["fpzoo"], 1, 257)),
+    "vit": ("dataset=imagenet skip=5 model=vit", (["fpzoo", "square"], 4, 11)),
 }
 
 
@@ -107,18 +107,19 @@ def subject(settings: str) -> tuple[nn.Module, Tensor, list[Any]]:
 
 
 @torch.no_grad()
-def eager_rate(model: nn.Module, image: Tensor) -> float:
-    """Queries a second at the best of four batch sizes."""
-    rates = []
-    for size in (16, 32, 64, 128) if image.shape[-1] <= 64 else (1, 2, 4, 8):
-        batch = image.repeat(size * SCALE, 1, 1, 1)
+def eager_rate(model: nn.Module, batch: Tensor) -> float:
+    model(batch).cpu()
+    began, calls = time.perf_counter(), 0
+    while (seconds := time.perf_counter() - began) < 0.6:
         model(batch).cpu()
-        began, calls = time.perf_counter(), 0
-        while (seconds := time.perf_counter() - began) < 0.6:
-            model(batch).cpu()
-            calls += 1
-        rates.append(calls * len(batch) / seconds)
-    return max(rates)
+        calls += 1
+    return calls * len(batch) / seconds
+
+
+def best_batch(model: nn.Module, image: Tensor) -> Tensor:
+    sizes = (16, 32, 64, 128) if image.shape[-1] <= 64 else (1, 2, 4, 8)
+    batches = [image.repeat(size * SCALE, 1, 1, 1) for size in sizes]
+    return max(batches, key=lambda batch: eager_rate(model, batch))
 
 
 def peer_job(settings: str) -> tuple[float, int, int]:
@@ -162,22 +163,17 @@ def rates(table: Table, names: list[str]) -> None:
     for name in names:
         settings, *jobs = MODELS[name]
         model, images, _ = subject(f"{settings} n_images=1")
-        before, art = eager_rate(model, images[0]), float("nan")
+        batch, art = best_batch(model, images[0]), float("nan")
         if name in ("resnet20", "resnet50"):
             small = name == "resnet20"
             length = f"n_images={8 if small else 1} ++attack.options.max_iter={4 if small else 1}"
             seconds, queries, _ = peer_job(f"{settings} {ART_ZOO} {length}")
             art = queries / seconds
-        runs = {
-            attack: command_line(
-                f"{settings} attack={attack} n_images={count} max_queries={budget}"
-            )
-            for attacks, count, budget in jobs
-            for attack in attacks
-        }
-        eager = (before + eager_rate(model, images[0])) / 2
-        for attack, run in runs.items():
-            rate = run.queries / run.seconds
+        before = eager_rate(model, batch)
+        for attack, count, budget in ((a, *size) for attacks, *size in jobs for a in attacks):
+            run = command_line(f"{settings} attack={attack} n_images={count} max_queries={budget}")
+            after = eager_rate(model, batch)  # on both sides, since a shared machine's speed drifts
+            rate, eager, before = run.queries / run.seconds, (before + after) / 2, after
             table.add(
                 model=name,
                 attack=attack,
@@ -218,7 +214,7 @@ def same_jobs(table: Table) -> None:
 
 
 def memory(table: Table) -> None:
-    one = "dataset=imagenet n_images=1 max_queries=260"
+    one = "dataset=imagenet skip=5 n_images=1 max_queries=260"
     jobs = {
         "224 px, fpzoo": one,
         "224 px, fpzoo, engine=plain": f"{one} engine=plain",

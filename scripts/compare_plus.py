@@ -18,6 +18,7 @@ TARGETED = "targeted=true threat.radius=1 max_queries=5000"
 IMAGENET = "dataset=imagenet n_images=42 threat.norm=l2 threat.radius=5 max_queries=1500"
 SMALLER = "dataset=imagenet n_images=24 model=timm threat.radius=3.5 model.name="
 PROXY = "attack=fpzoo_plus attack.proxy=resnet18"
+BLIND = "spectrum=null,learn=false"
 
 PLUS = {"fpzoo_plus": "attack=fpzoo_plus"}
 TUNED = PLUS | {a: f"attack={a} hparams=tuned" for a in ("simba", "simba_dct", "square", "fpzoo")}
@@ -25,7 +26,7 @@ SIGNS = {"signhunter": "attack=signhunter"}
 
 
 def without(base: str, *changes: str) -> dict[str, str]:
-    return {change: f"{base} attack.{change}" for change in changes}
+    return {c: f"{base} attack.{c.replace(',', ' attack.')}" for c in changes}
 
 
 def ablations(*changes: str) -> dict[str, str]:
@@ -36,7 +37,7 @@ def ablations(*changes: str) -> dict[str, str]:
 SETTINGS = {
     "cifar10": (
         f"{C10} {L2}",
-        TUNED | SIGNS | ablations("spectrum=null", "learn=false", "probes=32", "patch=0.25"),
+        TUNED | SIGNS | ablations("spectrum=null", "learn=false", BLIND, "probes=32", "patch=0.25"),
     ),
     "cifar100": (f"{C100} {L2}", TUNED),
     "cifar10_targeted": (f"{C10} {TARGETED}", TUNED),
