@@ -62,7 +62,9 @@ def fronts(group: Group) -> Iterator[Picture]:
                 [lines[group.labels[run]]] = bottom.plot(
                     progress["queries"], distances, color=colour
                 )
-        top.set(title=f"image {image[-24:]}", xlabel="L2", ylim=(-0.03, 1.03))
+        top.set_title(f"image {image[-20:]}", fontsize=8)
+        top.set(xlabel="L2", ylim=(-0.03, 1.03))
+        bottom.locator_params("x", nbins=2)
         bottom.set(xlabel="queries", xlim=(0, runs[0].config["max_queries"]), ylim=(0, None))
     axes[0, 0].set_ylabel("probability of the label")
     axes[1, 0].set_ylabel("L2 of the best success")

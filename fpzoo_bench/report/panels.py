@@ -43,7 +43,9 @@ def panels(group: Group) -> Iterator[Picture]:
                 cell.set_title(caption, fontsize=8)
             for cell, name in zip(line[3:], maps, strict=True):
                 cell.imshow(tensors[name], "viridis", vmin=0, interpolation="nearest")
-                cell.set_title(MAPS[name], fontsize=8)
+                cell.set_title(
+                    MAPS[name] + ": uniform" * bool(np.ptp(tensors[name]) == 0), fontsize=8
+                )
             for cell in line:
                 cell.set_axis_off()
         yield picture(figure, f"examples_{group.name}_{number}", f"Examples: {group.labels[run]}.")
