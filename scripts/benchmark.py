@@ -51,7 +51,7 @@ MODELS: dict[str, tuple[Any, ...]] = {
     "vgg16": (VGG, (["fpzoo"], 20, 257)),
     "inception_v3": ("dataset=imagenet skip=5 model=inception_v3", (["fpzoo"], 1, 257)),
     "densenet121": ("dataset=imagenet skip=5 model=densenet121", (["fpzoo"], 1, 257)),
-    "vit": ("dataset=imagenet skip=5 model=vit", (["fpzoo", "square"], 4, 11)),
+    "vit": ("dataset=imagenet skip=5 model=vit", (["fpzoo", "square"], 1, 70)),
 }
 
 

@@ -111,6 +111,7 @@ class Layout:
                 for i, source in enumerate(step.inputs)
             ]
         self.sources = sorted({source for source, *_ in self._reads})
+        self.table_bytes = 8 * self._total * (len(vertical.start[0]) + len(horizontal.start[0]))
 
     def _tile(self, step: int, source: int, reach: Reach | None) -> Tile | None:
         """None where the source's window is just what the step reads."""

@@ -1,5 +1,6 @@
 """Evaluate a window by recomputing only the activations that it can change."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,15 @@ from fpzoo_bench.engine import geometry
 from fpzoo_bench.engine.geometry import FIRST_PIXEL_ROW, Layout
 from fpzoo_bench.engine.program import Program
 
+TABLE_BYTES = 2**28  # for the look-up tables of a plan's layouts, which number grades squared
+
 
 class Plan:
     """The layouts for windows of one size."""
 
     def __init__(self, program: Program, size: tuple[int, int], grades: int) -> None:
+        widest = Layout(program, *(geometry.Axis(program, i, size[i]) for i in (0, 1)))
+        grades = max(1, min(grades, math.isqrt(TABLE_BYTES // max(1, widest.table_bytes))))
         vertical, self.top_grade = geometry.graded_axes(program, 0, size[0], grades)
         horizontal, self.left_grade = geometry.graded_axes(program, 1, size[1], grades)
         self.layouts = {

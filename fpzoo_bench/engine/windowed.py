@@ -15,6 +15,9 @@ from fpzoo_bench.engine.queries import Probes, expand
 from fpzoo_bench.engine.replay import Replay
 from fpzoo_bench.engine.workers import spread
 
+# Each new window size costs a plan, a cache and new kernels, which only a steady size repays.
+STEADY = 24
+
 
 @dataclass(frozen=True)
 class Tuning:
@@ -39,6 +42,7 @@ class WindowedEngine(DenseEngine):
         self.program, self.tuning, self.device = program, tuning, device
         self.window_chunk, self.workers = tuning.window_chunk, tuning.workers
         self.plan = functools.lru_cache(maxsize=16)(functools.partial(Plan, program))
+        self.streak: tuple[tuple[int, ...], int] = (), 0  # the last walks' size, and their count
         self.reset()
 
     def reset(self) -> None:
@@ -57,9 +61,12 @@ class WindowedEngine(DenseEngine):
             return super().evaluate(queries)
         size, images = tuple(queries.values.shape[-2:]), len(queries.base)
         walking = len(queries) <= images
+        if walking:
+            self.streak = size, self.streak[1] + 1 if size == self.streak[0] else 1
+            if self.streak[1] < STEADY or int(queries.slot.max()) >= self.window_chunk:
+                return super().evaluate(queries)
         plan = self.plan(size, 1 if walking else self.tuning.grades)
-        fits = not walking or int(queries.slot.max()) < self.window_chunk
-        if not (fits and self.pays(plan, len(queries), 0 if walking else images)):
+        if not self.pays(plan, len(queries), 0 if walking else images):
             return super().evaluate(queries)
         scores = self.walk(plan, queries) if walking else self.share(plan, queries)
         self.windowed_queries += len(queries)
