@@ -115,13 +115,14 @@ def test_black_white_and_a_constant_model_end(name):
 def test_nan_gives_an_error_row_and_spares_the_rest(name):
     model, x = cnn(), images(3) / 2
     x[0] += 0.55  # NaN as soon as this image changes
+    alone = name == "boundary"  # its random starts do not tell whose they are
+    x = x[:1] if alone else x
 
     def fragile(batch):
-        moved = (batch.mean((1, 2, 3)) > 0.55) & (batch != x[0]).flatten(1).any(1)
+        mine = (batch.mean((1, 2, 3)) > 0.55) | alone
+        moved = mine & (batch != x[0]).flatten(1).any(1)
         return model(batch) + torch.where(moved, torch.nan, 0)[:, None]
 
-    if name == "boundary":  # its starts are as bright for every image
-        x, x[0] = x[:1], 0.56
     rows = attack(fragile, x, settings(name, 40, 0.2))
     assert rows["status"][0] == "error" and "NaN" in rows["error"][0]
     assert (rows["status"][1:] != "error").all()

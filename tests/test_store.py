@@ -35,6 +35,7 @@ def snapshot():
 
 def child(folder, count, size_limit=None):
     os.chdir(folder)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
     if size_limit:  # writes past it fail, as on a full disk
         resource.setrlimit(resource.RLIMIT_FSIZE, (size_limit, size_limit))
     try:

@@ -47,6 +47,7 @@ class Group:
         parts = [
             "{1} on {0}".format(*run.subject),
             f"{run.record['sample_size']:,} images (seed {config['seed']})",
+            config["skip"] and f"skip {config['skip']}",
             "targeted" if config["targeted"] else "untargeted",
             "no radius" if threat["radius"] is None else f"{threat['norm']} {threat['radius']:.4g}",
             f"{config['max_queries']:,} queries",

@@ -10,6 +10,7 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
@@ -23,7 +24,7 @@ STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
-    "axes.prop_cycle": mpl.rcsetup.cycler(linestyle=["-", "--"]) * mpl.rcParams["axes.prop_cycle"],
+    "axes.prop_cycle": cycler(linestyle=["-", "--"]) * mpl.rcParams["axes.prop_cycle"],
 }
 MOST_CURVES = 20
 
