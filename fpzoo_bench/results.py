@@ -111,9 +111,10 @@ def read_results(path: Path, torn: bool = False) -> pd.DataFrame:
     if missing := [column for column in COLUMNS if list(cells.columns).count(column) != 1]:
         raise UserError(f"{path} must have each column once: check {', '.join(missing)}.")
     cells = cells[list(COLUMNS)].astype("string").fillna("")
-    cells = cells[cells["image_id"].str.strip().ne("") | cells["status"].str.strip().ne("")]
+    unset = cells[cells["status"].str.strip() == ""]
+    cells = cells.drop([number for number, *row in unset.itertuples() if not "".join(row).strip()])
     columns = {}
-    for kind in set(COLUMNS.values()):  # all columns of a kind at once, for trees of many files
+    for kind in sorted(set(COLUMNS.values())):  # a kind at once, for trees of many files
         names = [name for name in COLUMNS if COLUMNS[name] == kind]
         typed = _typed(_stacked(cells, names).str.strip(), kind, path).array
         for number, name in enumerate(names):

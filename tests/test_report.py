@@ -149,6 +149,7 @@ def test_a_csv_saved_by_a_spreadsheet_reads_the_same():
         (lambda rows: rows.drop(columns="l2"), "check l2"),
         (lambda rows: rows.assign(queries="1.000"), "row 1: queries"),
         (lambda rows: rows.assign(success="WAHR"), "neither True nor False"),
+        (lambda rows: rows.assign(image_id="", status=""), "is not a status"),
         (lambda rows: rows.assign(l2=None), "empty for a success"),
         (lambda rows: rows.assign(image_id="1"), "image 1 twice"),
     ],
