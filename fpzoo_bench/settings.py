@@ -79,6 +79,10 @@ def unknown_key(key: str, known: list[str]) -> str:
     return f"{key} is not a setting." + (f" Did you mean '{close[0]}'?" if close else "")
 
 
+def size_class(height: int, width: int) -> str:
+    return "small" if height * width <= SMALL_IMAGE else "large"
+
+
 def choose_variants(value: Any, *, size: str, norm: str) -> Any:
     """Replace each `{small: a, large: b}` and `{l2: a, linf: b}` by the entry that applies."""
     if not isinstance(value, Mapping):

@@ -4,7 +4,6 @@ Run it on a quiet machine. Rates cover a run's wall time, which leaves out loadi
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -24,7 +23,7 @@ from fpzoo_bench.attacks.peers.base import Metered, PeerAttack, Task, isolated
 from fpzoo_bench.engine.device import resolve_device, strict_float32
 from fpzoo_bench.files import DEMO_DIR, resolve_data_dir
 from fpzoo_bench.models import cifar
-from fpzoo_bench.results import read_results
+from fpzoo_bench.results import read_record, read_results
 from fpzoo_bench.run.sample import draw_rows, read_sample
 
 DEVICE = resolve_device("auto")
@@ -83,11 +82,9 @@ def command_line(settings: str) -> Measured:
             sys.exit(f"failed: {settings}")
         rows, record = (
             read_results(Path(folder, "results.csv")),
-            Path(folder, "run.json").read_text(),
+            read_record(Path(folder, "run.json")),
         )
-    return Measured(
-        json.loads(record), rows["queries"].sum(), rows["success"].sum(), usage.ru_maxrss / 2**20
-    )
+    return Measured(record, rows["queries"].sum(), rows["success"].sum(), usage.ru_maxrss / 2**20)
 
 
 def subject(settings: str) -> tuple[nn.Module, Tensor, list[Any]]:

@@ -27,9 +27,10 @@ class GFCS(ProxyAttack):
 
     def step(self, s: State, oracle: Oracle) -> None:
         classes = s.scores.shape[1]
-        loss = goal.log_odds if oracle.targeted else goal.margin
-        wanted = toward_goal(s, oracle, s.scores, sharpness=1e6)
-        wanted = F.one_hot(s.goal, classes).float() if oracle.targeted else wanted
+        if oracle.targeted:
+            loss, wanted = goal.log_odds, F.one_hot(s.goal, classes).float()
+        else:
+            loss, wanted = goal.margin, toward_goal(s, oracle, s.scores, sharpness=1e6)
         mixture = 2 * s.uniform(classes) - 1
         # Weights that sum to 0 give logits and log-probabilities the same gradient.
         weights = (mixture - mixture.mean(1, keepdim=True)).where(s.stuck[:, None], wanted)

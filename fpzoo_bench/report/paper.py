@@ -14,7 +14,7 @@ import yaml
 from fpzoo_bench.files import CONF_DIR
 from fpzoo_bench.report.runs import Run
 from fpzoo_bench.report.table import NOTHING, Table, number
-from fpzoo_bench.settings import SMALL_IMAGE, choose_variants, fraction
+from fpzoo_bench.settings import choose_variants, fraction, size_class
 
 PUBLISHED = yaml.safe_load(
     resources.files(__package__).joinpath("published.yaml").read_text("utf-8")
@@ -97,8 +97,7 @@ def matches(run: Run, attack: str, settings: dict[str, Any]) -> bool:
     wanted = _attack_file(attack, settings.get("preset", "paper")) | settings
     if run.attack["label"] != wanted["label"] or not run.complete:
         return False
-    size = "small" if height * width <= SMALL_IMAGE else "large"
-    wanted = choose_variants(wanted, size=size, norm=config["threat"]["norm"])
+    wanted = choose_variants(wanted, size=size_class(height, width), norm=config["threat"]["norm"])
     plain = config["defense"]["name"] == "none" and not config["quantize"]
     radius = config["threat"]["radius"] == run.attack["default_radius"]
     compared = wanted.keys() - _NOT_COMPARED
@@ -141,6 +140,16 @@ def _with_other_models(layout: dict[str, Any], runs: list[Run]) -> list[list[Any
     return rows
 
 
+def _lines(runs: list[Run], sides: list[bool]) -> list[tuple[Run | None, ...]]:
+    """A run for each side of each line, real ones first. No runs at all make one empty line."""
+    lines: list[tuple[Run | None, ...]] = [] if runs else [(None,) * len(sides)]
+    for simulated in (False, True):
+        alike = [run for run in runs if run.simulated == simulated]
+        by_side = [[run for run in alike if run.config["targeted"] == side] for side in sides]
+        lines += itertools.zip_longest(*by_side)
+    return lines
+
+
 def paper_table(name: str, runs: list[Run]) -> Table:
     layout = PUBLISHED[name]
     metrics, sides = [METRICS[metric] for metric in layout["metrics"]], layout["targeted"]
@@ -157,20 +166,9 @@ def paper_table(name: str, runs: list[Run]) -> Table:
         keys["attack"] = _attack_file(attack, "paper")["label"]
         keys["settings"] = " ".join(f"{k}={v}" for k, v in settings.items()) or NOTHING
         found = [r for r in runs if r.subject == (dataset, model) and matches(r, attack, settings)]
-        for simulated in (False, True):
-            by_side = [
-                [r for r in found if (r.simulated, r.config["targeted"]) == (simulated, targeted)]
-                for targeted in sides
-            ]
-            for line in (
-                itertools.zip_longest(*by_side)
-                if found
-                else [[None] * len(sides)] * (not simulated)
-            ):
-                cells = (_side(metrics, *pair) for pair in zip(figures, line, strict=True))
-                table.rows.append(
-                    [*(str(keys[k]) for k in layout["show"]), *itertools.chain(*cells)]
-                )
+        for line in _lines(found, sides):
+            cells = (_side(metrics, *pair) for pair in zip(figures, line, strict=True))
+            table.rows.append([*(str(keys[k]) for k in layout["show"]), *itertools.chain(*cells)])
     if any(cell.startswith("SIMULATED") for row in table.rows for cell in row):
         table.notes.append("SIMULATED runs read exact gradients, and are no black-box attacks.")
     return table

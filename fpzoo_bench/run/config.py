@@ -13,7 +13,7 @@ from fpzoo_bench.engine.threat import Norm, Threat
 from fpzoo_bench.errors import UserError
 from fpzoo_bench.models.defenses import Defense
 from fpzoo_bench.models.options import Model
-from fpzoo_bench.settings import SMALL_IMAGE, Count, NonNegative, Settings, choose_variants
+from fpzoo_bench.settings import Count, NonNegative, Settings, choose_variants, size_class
 
 
 class ThreatSettings(Settings):
@@ -73,7 +73,7 @@ class Config(Settings):
         return config
 
     def attack_for(self, height: int, width: int) -> Attack:
-        return self.attack["small" if height * width <= SMALL_IMAGE else "large"]
+        return self.attack[size_class(height, width)]
 
     def threat_for(self, attack: Attack) -> Threat:
         radius = attack.own_radius if self.threat.radius is None else self.threat.radius
