@@ -1,20 +1,23 @@
 """The fast paths compute the model's own function."""
 
+import copy
+import functools
+import math
 import random
 
 import pytest
 import torch
-from support import attack, cnn, images, run, seeded
+from support import attack, cnn, configure, images, run, seeded
 from torch import nn
-from torch.nn import functional as F
 
-from fpzoo_bench.engine import winograd
+from fpzoo_bench.engine import select
 from fpzoo_bench.engine.dense import DenseEngine
 from fpzoo_bench.engine.device import strict_float32
-from fpzoo_bench.engine.queries import Probes, expand
+from fpzoo_bench.engine.queries import Probes, crop, expand
 from fpzoo_bench.engine.select import select_engine
 from fpzoo_bench.engine.trace import trace
 from fpzoo_bench.engine.windowed import Tuning, WindowedEngine
+from fpzoo_bench.run.experiment import prepare_job
 
 DEVICES = [
     "cpu",
@@ -22,6 +25,9 @@ DEVICES = [
         "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
     ),
 ]
+
+
+compiles = pytest.mark.skipif(not select.can_compile(), reason="needs AVX2")
 
 
 class Branches(nn.Module):
@@ -32,41 +38,42 @@ class Branches(nn.Module):
     def forward(self, x):
         a, b = self.first(x), self.second(x)
         return (
-            torch.cat([a[:, :4], b[:, :4]], 1)
+            torch.cat([a[:, : a.shape[1]], b[:, :]], 1)
             if self.concatenate == "sliced"
             else (torch.cat([a, b], 1) if self.concatenate else (a + b).relu_())
         )
 
 
-def random_network(rng):
+def random_network(rng, n):
     def same(outputs):
-        kernel, dilation = (rng.choice([1, 3, 5]), rng.choice([1, 3])), rng.choice([1, 2])
-        return nn.Conv2d(8, outputs, kernel, 1, "same", dilation, rng.choice([1, 2, 4]))
+        kernel, dilation = (rng.choice([1, 3, 5]), rng.choice([1, 3])), rng.choice([1, 1, 2])
+        return nn.Conv2d(n, outputs, kernel, 1, "same", dilation, rng.choice([1, 1, 1, 2, 4]))
 
     def convolution():
         kernel, stride = (
             (rng.randint(1, 4), rng.randint(1, 4)),
             (rng.randint(1, 2), rng.randint(1, 2)),
         )
-        padding, dilation = rng.randint(0, 2), rng.randint(1, 2)
-        return nn.Conv2d(8, 8, kernel, stride, padding, dilation, rng.choice([1, 2, 8]))
+        padding, dilation = rng.randint(0, 2), rng.choice([1, 1, 2])
+        return nn.Conv2d(n, n, kernel, stride, padding, dilation, rng.choice([1, 1, 1, 2, n]))
 
     def norm():
-        layer = nn.BatchNorm2d(8)
+        layer = nn.BatchNorm2d(n)
         for values in (layer.running_mean, layer.running_var, layer.weight, layer.bias):
             values.data.uniform_(0.3, 1.3)
         return layer
 
     kinds = [
         convolution,
+        lambda: Branches(nn.Conv2d(n, n, 3, padding=1), nn.Identity(), False),
         lambda: nn.Sequential(convolution(), norm(), nn.ReLU(inplace=True)),
-        lambda: nn.Sequential(norm(), rng.choice([nn.SiLU(), nn.PReLU(8), nn.Hardswish()])),
+        lambda: nn.Sequential(norm(), rng.choice([nn.SiLU(), nn.PReLU(n), nn.Hardswish()])),
         lambda: nn.MaxPool2d(3, rng.randint(1, 2), rng.randint(0, 1), ceil_mode=rng.random() < 0.5),
         lambda: nn.AvgPool2d(3, rng.randint(1, 2), 1, count_include_pad=rng.random() < 0.7),
-        lambda: Branches(same(8), rng.choice([nn.Identity(), same(8)]), False),
-        lambda: Branches(same(4), same(4), rng.choice([True, "sliced"])),
+        lambda: Branches(same(n), rng.choice([nn.Identity(), same(n)]), False),
+        lambda: Branches(same(n // 2), same(n // 2), rng.choice([True, "sliced"])),
     ]
-    layers = [nn.Conv2d(3, 8, 3, padding=1), *(rng.choice(kinds)() for _ in range(3))]
+    layers = [nn.Conv2d(3, n, 3, padding=1), nn.ReLU(), *(rng.choice(kinds)() for _ in range(3))]
     return nn.Sequential(*layers, nn.Flatten(), nn.LazyLinear(4))
 
 
@@ -87,39 +94,89 @@ def random_probes(rng, base, size, each):
     return Probes(base, *(part.to(base.device) for part in parts))
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", [*DEVICES, pytest.param("compiled", marks=compiles)])
 @pytest.mark.parametrize("seed", range(24))
 @torch.no_grad()
 def test_windows_equal_the_whole_model(seed, device):
-    rng = random.Random(seed)
+    rng, compiled = random.Random(seed), device == "compiled"
+    device = torch.device("cpu" if compiled else device)
     base = images(3, (3, rng.randint(44, 52), rng.randint(44, 52)), seed).to(device)
-    model = seeded(lambda: random_network(rng), seed).eval().to(device)
+    channels = rng.choice([16, 32, 64]) if compiled else 8
+    model = seeded(lambda: random_network(rng, channels), seed).eval().to(device)
     seeded(lambda: model(base))
-    fixed_shapes = seed % 3 == 0  # as on a GPU
-    tuning = Tuning(4, 4, 2, 1 if fixed_shapes else 3, 0, 1 + (seed % 3 == 1), fixed_shapes)
     size = rng.randint(1, 5), rng.randint(1, 5)
-    with strict_float32(torch.device(device)):
-        engine = WindowedEngine(trace(model, base[:2]), tuning, torch.device(device))
+    with strict_float32(device):
+        program = trace(model, base[:2])
+        if compiled:
+            compile_convolutions(program, base, differences=False)
+        engine = WindowedEngine(program, Tuning(4, 4, 2, 0, replay=seed % 3 == 0), device)
         probes = random_probes(rng, base, size, 9)
-        scores = engine.share(engine.plan(size, tuning.grades), probes)
+        scores = engine.share(engine.layout(size, True), probes)
         assert torch.allclose(scores, model(expand(probes)), atol=1e-5)
         for step in range(4):  # a random search: one image accepts its probe, one may jump
             probes = random_probes(rng, base, size, 1)
-            scores = engine.walk(engine.plan(size, 1), probes)
+            scores = engine.walk(engine.layout(size, False), probes)
             assert torch.allclose(scores, model(expand(probes)), atol=1e-5)
             base = torch.stack([expand(probes)[0], base[1], base[2] * (0.9 if step % 2 else 1)])
 
 
-@pytest.mark.parametrize("side", [2, 4])
-@pytest.mark.parametrize(
-    ("size", "padding"), [((8, 8), [1, 1]), ((7, 10), [0, 0]), ((3, 5), [2, 1])]
-)
-def test_winograd_equals_the_direct_sum(side, size, padding):
-    x, weight, bias = seeded(
-        lambda: (torch.randn(2, 5, *size), torch.randn(6, 5, 3, 3), torch.randn(6))
-    )
-    ours = winograd.convolve(x, winograd.prepare(weight, side), bias, padding, side)
-    assert torch.allclose(ours, F.conv2d(x, weight, bias, padding=padding), atol=1e-4)
+def compile_convolutions(*arguments, **options):
+    from fpzoo_bench.engine.cpu import conv
+
+    conv.compile_convolutions(*arguments, **options)
+
+
+@compiles
+@pytest.mark.parametrize("wide", [False, True], ids=["AVX2", "AVX-512"])
+@pytest.mark.parametrize("method", ["DIRECT", "SPARSE", "WINOGRAD"])
+@torch.no_grad()
+def test_each_compiled_method_equals_torch(method, wide, monkeypatch):
+    from fpzoo_bench.engine.cpu import conv, kernel
+
+    monkeypatch.setattr(conv, "WIDE", wide)
+    monkeypatch.setattr(conv, "_cheapest", lambda *_: getattr(kernel, method))
+    for seed in range(12):
+        rng = random.Random(seed)
+        inputs = rng.choice([1, 3, 20, 64] if method == "DIRECT" else [16, 32, 48, 64, 80])
+        outputs = rng.choice([64, 128, 192] if method == "SPARSE" else [16, 32, 48, 64, 128])
+        size, stride, padding = ([rng.randint(*span) for _ in "yx"] for span in SPANS)
+        if method == "WINOGRAD":
+            size, stride = [3, 3], [1, 1]
+        shape = inputs, size[0] + rng.randint(0, 9), size[1] + rng.randint(0, 40)
+        x = (images(3, shape, seed) - 0.5).relu()
+        x[2, 0, 0, 0] = torch.nan  # which must reach its own image and no other
+        layer = seeded(functools.partial(nn.Conv2d, inputs, outputs, size, stride, padding))
+        program = trace(nn.Sequential(layer, nn.ReLU()), x[:2])
+        conv.compile_convolutions(program, x[:1], differences=False)
+        ours, expected = program.run(x), layer(x).relu()
+        assert program.steps[1].compiled and ours[2].isnan().any() == expected[2].isnan().any()
+        assert torch.allclose(ours[:2], expected[:2], atol=1e-5)
+
+
+SPANS = (1, 5), (1, 3), (0, 2)  # of kernels, strides and padding
+
+
+@pytest.mark.parametrize("light_run", [math.inf, pytest.param(0, marks=compiles)])
+@torch.no_grad()
+def test_differences_are_as_accurate_as_the_dense_paths(light_run, monkeypatch):
+    monkeypatch.setattr(select, "LIGHT_RUN", light_run)
+    job = prepare_job(configure("n_images=1"))
+    x, where = job.example, seeded(lambda: torch.randint(32, (2, 128)))
+    top, left = where.repeat_interleave(2, 1)
+    values = crop(x[None], top[None], left[None], 1, 1)[0]
+    values[:, 1, 0, 0] += torch.tensor([1e-4, -1e-4]).repeat(128)
+    probes = Probes(x[None], top[:1] * 0, top * 0, top, left, values)
+    engine = select_engine(job.model, x, most_queries=1e6)
+    exact = copy.deepcopy(job.model).double()(expand(probes).double())
+
+    def error(scores):
+        wrong = scores - exact
+        return (wrong[::2] - wrong[1::2]).std()
+
+    plain, dense = error(job.model(expand(probes))), error(engine(expand(probes)))
+    windows = error(engine(probes))
+    assert engine.windowed_queries == 256 and dense < 1.5 * plain
+    assert windows < 1.1 * (dense if light_run else plain)
 
 
 class Noisy(nn.Module):

@@ -21,6 +21,7 @@ class Needs:
     targeted: bool = True  # whether it has a targeted form
     radius: bool = False  # whether it needs one
     differences: bool = False  # tiny finite differences, which need float32
+    coarse: bool = False  # but are large enough to bear twice its usual rounding error
     alone: bool = False  # one image at a time
     proxy: Literal["attention", "gradients"] | None = None  # what it takes from `oracle.proxy`
 

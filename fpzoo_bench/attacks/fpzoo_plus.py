@@ -34,7 +34,7 @@ _patches, _waves = functools.lru_cache(maxsize=4)(Patches), functools.lru_cache(
 class FPZOOPlus(ProxyAttack):
     """`s.delta` is a decaying sum of gradient estimates, and the image is its projection."""
 
-    NEEDS: ClassVar[Needs] = Needs(differences=True)
+    NEEDS: ClassVar[Needs] = Needs(differences=True, coarse=True)
 
     probes: Annotated[Count, Field(le=64)]
     step_size: Positive

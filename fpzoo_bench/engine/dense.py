@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from fpzoo_bench.engine.queries import Probes, expand
-from fpzoo_bench.engine.workers import spread
 from fpzoo_bench.errors import UserError
 
 
@@ -19,7 +18,6 @@ class DenseEngine:
     def __init__(self, forward: Callable[[Tensor], Tensor], chunk: int, reason: str = "") -> None:
         self.forward, self.chunk = forward, chunk
         self.reason = reason  # why no faster path is taken
-        self.workers = 1
         self.windowed_queries = 0
 
     def describe(self) -> dict[str, object]:
@@ -47,4 +45,4 @@ class DenseEngine:
 
     def evaluate(self, queries: Tensor | Probes) -> Tensor:
         parts = [queries[i : i + self.chunk] for i in range(0, len(queries), self.chunk)]
-        return torch.cat(spread(lambda _, part: self.forward(expand(part)), parts, self.workers))
+        return torch.cat([self.forward(expand(part)) for part in parts])

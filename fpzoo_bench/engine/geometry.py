@@ -23,30 +23,25 @@ MINUS_INFINITY_ROW, ZERO_ROW, FIRST_PIXEL_ROW = 0, 1, 2
 class Axis:
     """For each step: the window's length, and its start for each position in the image."""
 
-    def __init__(self, program: Program, axis: int, length: int, serves: Ints | None = None):
-        """`serves` lists the positions that the windows must be long enough for."""
+    def __init__(self, program: Program, axis: int, length: int) -> None:
         self.axis = axis
         self.full = [step.shape[1 + axis] if step.shape else 1 for step in program.steps]
         positions = np.arange(self.full[0] - length + 1)
-        self.serves = positions if serves is None else serves
         self.length, self.start = [length], [positions]
-        self.work = np.zeros(len(positions))
-        spans = [(positions, positions + length)]
+        # What can really change. Near a border that is less than the window.
+        self.spans = [(positions, positions + length)]
         for step, full in zip(program.steps[1:], self.full[1:], strict=True):
-            whole = np.zeros_like(positions), np.full_like(positions, full)
-            low, high = whole
+            low, high = np.zeros_like(positions), np.full_like(positions, full)
             if step.reach:
                 reached = [
-                    self._spread(*spans[source], step.reach_of(i))
+                    self._spread(*self.spans[source], step.reach_of(i))
                     for i, source in enumerate(step.inputs)
                 ]
                 low = np.min([span[0] for span in reached], axis=0).clip(0, full - 1)
                 high = np.max([span[1] for span in reached], axis=0).clip(low + 1, full)
-            self.work += step.work * (high - low) / full
-            if (high - low)[self.serves].max() > NEARLY_WHOLE * full:
-                low, high = whole
-            spans.append((low, high))
-            self.length.append(int((high - low)[self.serves].max()))
+            longest = int((high - low).max())
+            self.spans.append((low, high))
+            self.length.append(full if longest > NEARLY_WHOLE * full else longest)
             self.start.append(np.minimum(low, full - self.length[-1]))
 
     def _spread(self, low: Ints, high: Ints, reach: Reach) -> tuple[Ints, Ints]:
@@ -55,7 +50,7 @@ class Axis:
         return -((extent - 1 - padding - low) // stride), (high - 1 + padding) // stride + 1
 
     def aligned(self, step: int, source: int) -> bool:
-        same_start = (self.start[step] == self.start[source])[self.serves].all()
+        same_start = (self.start[step] == self.start[source]).all()
         return self.length[step] == self.length[source] and bool(same_start)
 
     def reads(self, step: int, source: int, reach: Reach) -> Ints:
@@ -68,17 +63,6 @@ class Axis:
         return np.where((both >= 0) & (both < limits), both, -1)
 
 
-def graded_axes(program: Program, axis: int, length: int, grades: int) -> tuple[list[Axis], Ints]:
-    """Axes from short windows to long, and the first that serves each position.
-
-    A change near the border spreads over fewer pixels, so it deserves a smaller window.
-    """
-    work = Axis(program, axis, length).work
-    limits = np.unique(np.quantile(work, np.arange(1, grades + 1) / grades, method="lower"))
-    axes = [Axis(program, axis, length, np.flatnonzero(work <= limit)) for limit in limits]
-    return axes, np.searchsorted(limits, work)
-
-
 @dataclass(frozen=True)
 class Tile:
     """A rectangle of the step `source`, put together from its base and its window."""
@@ -86,32 +70,56 @@ class Tile:
     source: int
     height: int
     width: int
-    columns: slice  # its part of `Layout.indices`
+    columns: slice  # its part of `indices`
 
 
 class Layout:
-    """The tiles that each step needs, for one pair of axes."""
+    """What each step needs for windows of one size: tiles, or if it is compiled, places.
 
-    def __init__(self, program: Program, vertical: Axis, horizontal: Axis) -> None:
-        self.axes = vertical, horizontal
+    With `changes`, compiled steps add the effect of their inputs' changes to their cached sums.
+    """
+
+    def __init__(self, program: Program, size: tuple[int, int], changes: bool) -> None:
+        self.axes = vertical, horizontal = Axis(program, 0, size[0]), Axis(program, 1, size[1])
+        self.changes = changes
         self.area = [h * w for h, w in zip(vertical.length, horizontal.length, strict=True)]
         self.full = [h * w for h, w in zip(vertical.full, horizontal.full, strict=True)]
-        shares = zip(program.steps, self.area, self.full, strict=True)
-        self.work = sum(step.work * area / full for step, area, full in shares)
         self.tiles: dict[int, list[Tile | None]] = {}
+        self.places: dict[int, Ints] = {}
         self._reads: list[tuple[int, Ints, Ints, bool]] = []
-        self._total = 0
+        self._total, self.work = 0, 0.0
+        cached, local = set(), {0}
         for number, step in enumerate(program.steps):
-            if step.counts_batch or all(
-                self.area[n] == self.full[n] for n in (number, *step.inputs)
-            ):
-                continue
-            self.tiles[number] = [
-                self._tile(number, source, step.reach_of(i) if step.reach else None)
-                for i, source in enumerate(step.inputs)
-            ]
-        self.sources = sorted({source for source, *_ in self._reads})
-        self.table_bytes = 8 * self._total * (len(vertical.start[0]) + len(horizontal.start[0]))
+            partial = [n for n in (number, *step.inputs) if self.area[n] < self.full[n]]
+            computed = float(self.area[number])
+            if step.reach and local.issuperset(step.inputs):
+                local.add(number)
+            if step.compiled and number in local and (partial or changes):
+                self.places[number] = places = self._places(number, step.inputs)
+                computed = (places[..., -1] - places[..., -2]).mean(1).prod()
+                cached |= {n for n in step.inputs if changes or n in partial}
+            elif partial and not step.counts_batch:
+                self.tiles[number] = [
+                    self._tile(number, source, step.reach_of(i) if step.reach else None)
+                    for i, source in enumerate(step.inputs)
+                ]
+            self.work += step.work * computed / self.full[number]
+        gathered = {source for source, *_ in self._reads}
+        self.sources = sorted(cached | gathered)
+        self.stored = gathered if changes else cached | gathered  # windows to gather or to adopt
+
+    def _places(self, step: int, inputs: list[int]) -> Ints:
+        """(axis, position, 5): the starts of the input's, the residual's and the output's
+        windows, then the span to compute."""
+        tables = []
+        for axis in self.axes:
+            start = axis.start[step]
+            span = axis.spans[step] if self.changes else (start, start + axis.length[step])
+            tables.append(
+                np.stack([axis.start[inputs[0]], axis.start[inputs[-1]], start, *span], 1)
+            )
+        positions = max(map(len, tables))
+        return np.stack([np.resize(table, (positions, 5)) for table in tables])
 
     def _tile(self, step: int, source: int, reach: Reach | None) -> Tile | None:
         """None where the source's window is just what the step reads."""
@@ -136,10 +144,10 @@ class Layout:
             [base, np.where((inside >= 0) & (inside < axis.length[source]), inside, -1)]
         )
 
-    def load(self, slots: int, room: list[int], device: torch.device) -> None:
-        """Build the look-up tables, for caches of `slots` images and `room` rows for a worker."""
+    def tables(self, slots: int, device: torch.device) -> list[Tensor]:
+        """The look-up tables of `indices`, for a cache of `slots` images."""
         horizontal = self.axes[1]
-        parts: list[list[Ints]] = [[], [], [], [], []]
+        parts: list[list[Ints]] = [[], [], [], []]
         for source, rows, columns, zero in self._reads:
             height, width = rows.shape[-1], columns.shape[-1]
             pitch = np.array([horizontal.full[source], horizontal.length[source]])[:, None, None]
@@ -149,18 +157,14 @@ class Layout:
             strides = np.array([self.full[source], self.area[source]])[:, None, None]
             parts[2].append(strides.repeat(height * width, -1))
             parts[3].append(np.full(height * width, ZERO_ROW if zero else MINUS_INFINITY_ROW))
-            parts[4].append(np.full(height * width, room[source]))
-        self._tables = [
-            torch.from_numpy(np.concatenate(part, -1)).to(device, torch.int32) for part in parts
-        ]
+        return [torch.from_numpy(np.concatenate(p, -1)).to(device, torch.int32) for p in parts if p]
 
-    def indices(self, slot: Tensor, top: Tensor, left: Tensor, worker: int) -> Tensor:
-        """(probes, pixels of all tiles): the cache row to read for each pixel."""
-        rows, columns, strides, padding, room = self._tables
-        owner = torch.stack([slot, torch.arange(len(slot), device=slot.device)]).int()
-        both = rows.index_select(1, top).add_(columns.index_select(1, left))
-        both.addcmul_(owner[:, :, None], strides)
-        if worker:
-            both[1].add_(room, alpha=worker)
-        # Window rows come after base rows, and those after padding: the largest valid one wins.
-        return torch.maximum(both[0], both[1]).clamp_(min=padding)
+
+def indices(tables: list[Tensor], slot: Tensor, top: Tensor, left: Tensor) -> Tensor:
+    """(probes, pixels of all tiles): the cache row to read for each pixel."""
+    rows, columns, strides, padding = tables
+    owner = torch.stack([slot, torch.arange(len(slot), device=slot.device)]).int()
+    both = rows.index_select(1, top).add_(columns.index_select(1, left))
+    both.addcmul_(owner[:, :, None], strides)
+    # Window rows come after base rows, and those after padding: the largest valid one wins.
+    return torch.maximum(both[0], both[1]).clamp_(min=padding)

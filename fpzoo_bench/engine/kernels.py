@@ -6,8 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fpzoo_bench.engine import winograd
-
 
 @dataclass
 class Conv:
@@ -17,10 +15,9 @@ class Conv:
     padding: list[int]
     dilation: list[int]
     groups: int
-    largest_tile: int  # of Winograd's algorithm
     relu: bool = False
     owns_residual: bool = False  # no later step reads it, so the sum may overwrite it
-    _packed: dict[tuple[int, ...] | int, Tensor] = field(default_factory=dict)
+    _packed: dict[tuple[int, ...], Tensor] = field(default_factory=dict)
 
     def fold(self, scale: Tensor, shift: Tensor) -> None:
         """Absorb a following `output * scale + shift`."""
@@ -36,26 +33,16 @@ class Conv:
 
     def _run(self, x: Tensor, residual: Tensor | None, padding: list[int]) -> Tensor:
         x = x.contiguous(memory_format=torch.channels_last)
-        native = x.is_cpu and not torch.is_autocast_enabled("cpu")
-        if native and (side := self._winograd_side(x, padding)):
-            if side not in self._packed:
-                self._packed[side] = winograd.prepare(self.weight, side)
-            y = winograd.convolve(x, self._packed[side], self.bias, padding, side)
-        elif native and torch.backends.mkldnn.is_available():
+        if (
+            x.is_cpu
+            and torch.backends.mkldnn.is_available()
+            and not torch.is_autocast_enabled("cpu")
+        ):
             return self._fused(x, residual, padding)
-        else:
-            self.weight = self.weight.contiguous(memory_format=torch.channels_last)
-            layout = self.stride, padding, self.dilation, self.groups
-            y = F.conv2d(x, self.weight, self.bias, *layout)
+        self.weight = self.weight.contiguous(memory_format=torch.channels_last)
+        y = F.conv2d(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
         y = y if residual is None else y.add_(residual)
         return y.relu_() if self.relu else y
-
-    def _winograd_side(self, x: Tensor, padding: list[int]) -> int:
-        if self.weight.shape[2:] != (3, 3) or max(*self.stride, *self.dilation, self.groups) > 1:
-            return 0
-        n, channels, height, width = x.shape
-        size = height + 2 * padding[0] - 2, width + 2 * padding[1] - 2
-        return winograd.best_side(n, *size, channels, len(self.bias), self.largest_tile)
 
     def _fused(self, x: Tensor, residual: Tensor | None, padding: list[int]) -> Tensor:
         """The oneDNN operators that torch.compile emits, without its compile time."""

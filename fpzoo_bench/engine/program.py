@@ -2,9 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
+
+from fpzoo_bench.engine.kernels import Conv
+
+if TYPE_CHECKING:
+    from fpzoo_bench.engine.cpu.conv import CompiledConv
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,15 @@ class Reach:
 POINTWISE = Reach([1, 1], [1, 1], [0, 0])
 
 
+class Window(NamedTuple):
+    """What a compiled convolution needs in order to compute a window of its output."""
+
+    size: tuple[int, int]
+    places: NDArray[np.int64]  # see `Layout.places`
+    bases: list[Tensor | None]  # of its inputs, as (slots, H, W, C)
+    sums: Tensor | None  # its own before the ReLU. If given, only the changes are convolved
+
+
 @dataclass
 class Step:
     inputs: list[int]  # earlier steps; step 0 is the image
@@ -28,6 +44,8 @@ class Step:
     reach: Reach | None = None  # None: any output may depend on any input
     tile: Callable[..., Any] | None = None  # `whole` without padding, if that differs
     work: int = 0  # multiply-adds for one image
+    conv: Conv | None = None
+    compiled: "CompiledConv | None" = None
     counts_batch: bool = False  # reads nothing but the batch size
     releases: list[int] = field(default_factory=list)  # inputs that no later step reads
 

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from fpzoo_bench import streams
 from fpzoo_bench.engine.dense import DenseEngine, agree
 from fpzoo_bench.engine.queries import Probes
-from fpzoo_bench.engine.small import SmallBatches
 from fpzoo_bench.engine.trace import Untraceable, trace
 from fpzoo_bench.engine.windowed import Tuning, WindowedEngine
 from fpzoo_bench.errors import brief
@@ -18,6 +17,12 @@ from fpzoo_bench.errors import brief
 Precision = Literal["float32", "bfloat16", "float16"]
 # Tracing takes about a second, which a run with fewer input values than this cannot win back.
 SMALL_RUN = 10_000_000
+# Nor can one with fewer multiply-adds than this win back loading the compiled kernel.
+LIGHT_RUN = 2e11
+
+
+def can_compile() -> bool:
+    return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
 def tune(shape: torch.Size, device: torch.device, batch_size: int | None) -> Tuning:
@@ -30,13 +35,11 @@ def tune(shape: torch.Size, device: torch.device, batch_size: int | None) -> Tun
         return min(chunk, batch_size or chunk)
 
     if device.type == "cpu":
-        workers = max(n for n in (1, 2, 3, 4) if threads % n == 0)
-        window_chunk = 4096 / side * (threads // workers)
-        chunk = window_chunk / (2 if small else 4)
-        return Tuning(capped(chunk), capped(window_chunk), 16 if small else 2, 6, 1e7, workers)
+        window_chunk = 2048 / side * threads
+        return Tuning(capped(window_chunk / 2), capped(window_chunk), 8 if small else 1, 1e7)
     chunk = min(2048, 2**23 / side**2)
     replay = small and device.type == "cuda"
-    return Tuning(capped(chunk), capped(2 * chunk), max(2, int(chunk) // 16), 1, 5e8, 1, replay)
+    return Tuning(capped(chunk), capped(2 * chunk), max(2, int(chunk) // 16), 5e8, replay)
 
 
 def select_engine(
@@ -58,7 +61,9 @@ def select_engine(
         engine.reason = "the run is too small to repay tracing"
     else:
         try:
-            engine = _checked(model, example, tuning, precision == "float32", differences)
+            engine = _checked(
+                model, example, tuning, precision == "float32", differences, most_queries
+            )
         except Exception as error:  # the user's model, traced by torch: anything may be raised
             engine.reason = f"tracing failed: {brief(error, 160)}"
     if precision != "float32":
@@ -75,7 +80,12 @@ def _autocast(forward: Callable[[Tensor], Tensor], precision: str) -> Callable[[
 
 
 def _checked(
-    model: nn.Module, example: Tensor, tuning: Tuning, windows: bool, differences: bool
+    model: nn.Module,
+    example: Tensor,
+    tuning: Tuning,
+    float32: bool,
+    differences: bool,
+    most_queries: float,
 ) -> DenseEngine:
     """Trace the model, then compare whole images and windows, corners included, with it."""
     plain = DenseEngine(model, tuning.chunk)
@@ -90,17 +100,19 @@ def _checked(
     values = noise[1, :, : size[0], : size[1]].expand(3, -1, -1, -1).contiguous()
     probes = Probes(base, row.unique(), row, top, left, values)
     expected = plain(probes)
-    program = trace(model, base, differences)
+    program = trace(model, base)
+    if float32 and example.is_cpu and can_compile() and most_queries * program.work >= LIGHT_RUN:
+        from fpzoo_bench.engine.cpu.conv import compile_convolutions
+
+        compile_convolutions(program, base[:1], differences)
     if not agree(DenseEngine(program.run, tuning.chunk)(probes), expected):
         raise Untraceable("the traced graph disagrees with the model, which may be random")
-    if not windows:
+    if not float32:
         return DenseEngine(program.run, tuning.chunk)
     engine = WindowedEngine(program, tuning, example.device)
-    if example.is_cpu:
-        engine.forward = SmallBatches(engine.forward, model)
-    if not engine.pays(engine.plan((1, 1), 1), 2**20, 0):
+    if not engine.pays(engine.layout((1, 1), True), 2**20, 0):
         engine.reason = "a change reaches all of the early layers, so windows save nothing"
-    elif not agree(engine.share(engine.plan(size, 1), probes), expected):
+    elif not agree(engine.share(engine.layout(size, True), probes), expected):
         reason = "the incremental path disagrees with the model"
         return DenseEngine(program.run, tuning.chunk, reason)
     return engine

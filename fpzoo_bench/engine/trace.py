@@ -27,11 +27,8 @@ class Untraceable(Exception):
     """The graph has something that a `Program` cannot express."""
 
 
-def trace(model: nn.Module, example: Tensor, differences: bool = True) -> Program:
-    """`example` holds two images, so that the batch size stays free.
-
-    `differences` keeps to kernels that round no worse than the model's own.
-    """
+def trace(model: nn.Module, example: Tensor) -> Program:
+    """`example` holds two images, so that the batch size stays free."""
     quiet = logging.root.manager.disable
     logging.disable(logging.CRITICAL)  # a failed export is expected and prints pages
     try:
@@ -41,7 +38,7 @@ def trace(model: nn.Module, example: Tensor, differences: bool = True) -> Progra
     finally:
         logging.disable(quiet)
     _simplify(module)
-    return _Builder(module, 2 if differences else 4).program
+    return _Builder(module).program
 
 
 def _arguments(node: Node) -> dict[str, Any]:
@@ -97,12 +94,10 @@ def _extent(kernel: list[int], dilation: list[int]) -> list[int]:
 
 
 class _Builder:
-    def __init__(self, module: GraphModule, largest_tile: int) -> None:
-        self.largest_tile = largest_tile
+    def __init__(self, module: GraphModule) -> None:
         self.constants: dict[Node, Any] = {}
         self.numbers: dict[Node, int] = {}
         self.steps: list[Step] = []
-        self.convs: dict[int, Conv] = {}
         # Convolutions that may still absorb their only reader, with their inputs.
         self.open: dict[Node, tuple[Conv, list[Node]]] = {}
         for node in module.graph.nodes:
@@ -119,13 +114,13 @@ class _Builder:
             elif node.users and not self.fuse(node):
                 self.add(node, self.step(node))
         self.program = Program(self.steps)
-        for number, conv in self.convs.items():
-            step = self.steps[number]
-            source = step.inputs[-1]
-            # A step without a reach may have returned a view of it.
-            private = all(reader.reach for reader in self.steps if source in reader.inputs)
-            last = source in step.releases and source != step.inputs[0]
-            conv.owns_residual = source in self.convs and private and last
+        for step in self.steps:
+            if step.conv:
+                source = step.inputs[-1]
+                # A step without a reach may have returned a view of it.
+                private = all(reader.reach for reader in self.steps if source in reader.inputs)
+                last = source in step.releases and source != step.inputs[0]
+                step.conv.owns_residual = bool(self.steps[source].conv) and private and last
 
     def add(self, node: Node, step: Step) -> None:
         self.numbers[node] = len(self.steps)
@@ -139,8 +134,7 @@ class _Builder:
             shape, reach = _shape(node), Reach(extent, conv.stride, conv.padding)
             work = conv.weight.numel() * math.prod(shape[1:])
             sources = [self.number(source) for source in inputs]
-            self.add(node, Step(sources, conv.whole, shape, reach, conv.tile, work))
-            self.convs[self.numbers[node]] = conv
+            self.add(node, Step(sources, conv.whole, shape, reach, conv.tile, work, conv))
         return self.numbers[node]
 
     def variables(self, node: Node) -> list[Node]:
@@ -176,10 +170,7 @@ class _Builder:
                 padding = [size // 2 if padding == "same" else 0 for size in extent]
             bias = weight.new_zeros(len(weight)) if given["bias"] is None else given["bias"]
             layout = _pair(given["stride"]), _pair(padding), dilation, given["groups"]
-            self.open[node] = (
-                Conv(weight.detach(), bias.detach(), *layout, self.largest_tile),
-                inputs,
-            )
+            self.open[node] = Conv(weight.detach(), bias.detach(), *layout), inputs
             return True
         for source in inputs:
             if source not in self.open or len(source.users) > 1 or self.open[source][0].relu:

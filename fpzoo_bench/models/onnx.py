@@ -13,20 +13,20 @@ from fpzoo_bench.errors import UserError, brief
 _TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
 
 
-def open_session(model: str | bytes, cuda: bool) -> onnxruntime.InferenceSession:
+def _open(path: Path) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
     options.add_session_config_entry("session.force_spinning_stop", "1")
     providers: list[object] = ["CPUExecutionProvider"]
-    if cuda and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+    if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
         providers.insert(0, ("CUDAExecutionProvider", {"use_tf32": 0}))
-    return onnxruntime.InferenceSession(model, options, providers)
+    return onnxruntime.InferenceSession(str(path), options, providers)
 
 
 class OnnxNetwork:
     def __init__(self, path: Path) -> None:
         try:
-            self.session = open_session(str(path), cuda=True)
+            self.session = _open(path)
         except Exception as error:  # onnxruntime's exceptions share no base class
             raise UserError(f"model.path: cannot load {path}: {brief(error)}") from error
         self.input, *others = self.session.get_inputs()

@@ -110,7 +110,7 @@ class Job:
             plain=config.engine == "plain" or needs.access == "gradients",
             batch_size=config.batch_size,
             precision=config.precision,
-            differences=needs.differences,
+            differences=needs.differences and not needs.coarse,
             most_queries=images * config.max_queries,
         )
         std = torch.tensor(config.dataset.std, device=self.device)
