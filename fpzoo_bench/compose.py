@@ -9,6 +9,7 @@ from typing import Any, cast
 import hydra
 import yaml
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
@@ -40,6 +41,13 @@ def compose_values(overrides: list[str]) -> dict[str, Any]:
             return plain_values(hydra.compose("config", overrides))
     finally:
         GlobalHydra.instance().hydra = theirs
+
+
+def swept_values(key: str, typed: str) -> list[str]:
+    """The values that `-m key=typed` would run, as they would be typed alone."""
+    with explained():
+        [override] = OverridesParser.create().parse_overrides([f"{key}={typed}"])
+        return list(override.sweep_string_iterator()) if override.is_sweep_override() else [typed]
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import yaml
 
-from fpzoo_bench.compose import compose_values
+from fpzoo_bench.compose import compose_values, swept_values
 from fpzoo_bench.errors import UserError
 from fpzoo_bench.files import CONF_DIR
 from fpzoo_bench.run.config import Config
@@ -38,8 +38,7 @@ def _sweep(experiment: str, given: Sequence[str]) -> Iterator[list[str]]:
     preset = yaml.safe_load((CONF_DIR / "experiment" / f"{experiment}.yaml").read_text())
     axes = {key: str(value) for key, value in preset["hydra"]["sweeper"]["params"].items()}
     axes |= dict(override.partition("=")[::2] for override in given)
-    options = [[v] if v.startswith(("[", "{", "'", '"')) else v.split(",") for v in axes.values()]
-    for choice in itertools.product(*options):
+    for choice in itertools.product(*(swept_values(*axis) for axis in axes.items())):
         yield [f"+experiment={experiment}", *map("=".join, zip(axes, choice, strict=True))]
 
 

@@ -21,10 +21,10 @@ from torch import Tensor, nn
 
 from fpzoo_bench.attacks.peers.base import Metered, PeerAttack, Task, isolated
 from fpzoo_bench.engine.device import resolve_device, strict_float32
-from fpzoo_bench.files import DEMO_DIR, resolve_data_dir
+from fpzoo_bench.files import DEMO_DIR
 from fpzoo_bench.models import cifar
 from fpzoo_bench.results import read_record, read_results
-from fpzoo_bench.run.sample import draw_rows, read_sample
+from fpzoo_bench.run.experiment import prepare_job
 
 DEVICE = resolve_device("auto")
 SCALE = 16 if DEVICE.type == "cuda" else 1  # of the number of CIFAR images
@@ -88,19 +88,10 @@ def command_line(settings: str) -> Measured:
 
 
 def subject(settings: str) -> tuple[nn.Module, Tensor, list[Any]]:
-    """The model as given, with nothing of the runner around it, and the sample."""
-    config, data_dir = configure(settings), resolve_data_dir(None)
-    model, source = (
-        config.model.load(data_dir),
-        config.dataset.load(data_dir, config.model.classes()),
-    )
-    sample = read_sample(source, draw_rows(source.ids, config.n_images, config.seed), model.resize)
-    images = torch.stack([sample.load(item) for item in sample.items]).to(DEVICE)
-    return (
-        model.classifier.to(DEVICE).requires_grad_(False),
-        images,
-        [i.label for i in sample.items],
-    )
+    """The model as given and the sample. Peers get the runner's allocator settings too."""
+    job = prepare_job(configure(settings))
+    images = torch.stack([job.sample.load(item) for item in job.sample.items]).to(DEVICE)
+    return job.model.requires_grad_(False), images, [item.label for item in job.sample.items]
 
 
 @torch.no_grad()
@@ -124,20 +115,24 @@ def peer_job(settings: str) -> tuple[float, int, int]:
     from art.estimators.classification import PyTorchClassifier
 
     config, (model, images, given), counts = configure(settings), subject(settings), []
-    attack, scores = config.attack["small"], model(images)
+    size = len(best_batch(model, images[0]))
+
+    def counted(batch: Tensor) -> Tensor:
+        """At the model's best batch, whatever the peer's."""
+        counts.append(len(batch))
+        return torch.cat([model(part) for part in batch.split(size)])
+
+    attack, scores = config.attack["small"], counted(images)
+    counts.clear()
     assert isinstance(attack, PeerAttack)
     labels = scores.argmax(1)
     right = labels == labels.new_tensor(given)
-
-    def counted(batch: Tensor) -> Tensor:
-        counts.append(len(batch))
-        return model(batch)
 
     def predict(
         self: Any, x: Any, batch_size: int = 0, plain: Any = PyTorchClassifier.predict
     ) -> Any:
         """ART's ZOO ties its model's batches to its own batch size, which must be 1."""
-        return plain(self, x, SCALE * (64 if x.shape[-1] <= 64 else 4))
+        return plain(self, x, size)
 
     threat, budget = config.threat_for(attack), config.max_queries
     task = Task(
@@ -153,7 +148,7 @@ def peer_job(settings: str) -> tuple[float, int, int]:
         began = time.perf_counter()
         result = attack.attack(task).to(DEVICE)
         seconds = time.perf_counter() - began
-    return seconds, sum(counts), int((model(result).argmax(1) != task.goal).sum())
+    return seconds, sum(counts), int((counted(result).argmax(1) != task.goal).sum())
 
 
 def rates(table: Table, names: list[str]) -> None:
@@ -181,17 +176,15 @@ def rates(table: Table, names: list[str]) -> None:
                 times_art_zoo=rate / art,
                 outside_model=1 - run.record["model_time_s"] / run.seconds,
                 tracing_s=run.record["prepare_time_s"],
-                peak_gb=run.gigabytes,
             )
 
 
 def same_jobs(table: Table) -> None:
-    square = "n_images=128 max_queries=500"
     sizes = {
-        "ZOO": "n_images=12",
-        "SimBA": "n_images=16",
-        "Square, L2 0.5": square,
-        "Square, Linf 8/255": square,
+        "ZOO": "n_images=24",
+        "SimBA": "n_images=32",
+        "Square, L2 0.5": f"n_images={200 * SCALE}",
+        "Square, Linf 8/255": f"n_images={1000 * SCALE}",
     }
     for name, size in sizes.items():
         job, ours, theirs = JOBS[name]

@@ -74,6 +74,11 @@ def test_shared_cells_run_once():
     assert len(cells(["table1", "table2", "table3"], ["model=resnet20"])) == 2 * (3 + 3 + 1)
 
 
+def test_tables_take_hydras_sweeps():
+    found = cells(["table3"], ["model=resnet20", "dataset=cifar10", "seed=range(1,3)"])
+    assert sorted(cell.values["seed"] for cell in found) == [1, 1, 2, 2]
+
+
 def test_make_tables_estimates_skips_and_reports(data_dir):
     script = [sys.executable, ROOT / "scripts/make_tables.py"]
     done = shell(

@@ -26,7 +26,7 @@ def visible(length: float, s: State, oracle: Oracle) -> float:
 class EstimatedAscent(Attack):
     """Climbs the cross-entropy along a direction that `estimate` buys with queries."""
 
-    NEEDS: ClassVar[Needs] = Needs(radius=True, differences=True)
+    NEEDS: ClassVar[Needs] = Needs(radius=True, differences=True, coarse=True)
 
     step_share: Positive  # of the radius
     probe: Positive  # the L2 length of a probe

@@ -41,7 +41,7 @@ class Classifier(nn.Module):
         known = set(self.modules())
 
         def adopt(module: nn.Module, inputs: object) -> None:
-            if module not in known:
+            if module not in known and self not in module.modules():
                 known.update(module.modules())
                 self.adopted.append(module.eval().to(device))
 

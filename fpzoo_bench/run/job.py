@@ -65,8 +65,7 @@ class Job:
         loaded = self.config.proxy.load(resolve_data_dir(self.config.data_dir))
         proxy = Proxy(loaded, *self.example.shape[1:]).to(self.device)
         with loaded.classifier.adopting_modules(self.device):
-            # Calling `forward` itself keeps the proxy from being adopted by its own classifier.
-            check_proxy(proxy.forward, self.example, scores, self.attack.needs.proxy == "gradients")
+            check_proxy(proxy, self.example, scores, self.attack.needs.proxy == "gradients")
         self.hashes["proxy_sha256"] = loaded.weights_hash()
         return proxy
 

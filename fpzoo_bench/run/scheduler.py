@@ -1,5 +1,7 @@
 """Keep the model busy: retire finished images and fill their places."""
 
+import functools
+import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -14,6 +16,9 @@ from fpzoo_bench.results import Row
 from fpzoo_bench.run.judge import NAN_ERROR, Judge, Outcome
 from fpzoo_bench.run.sample import Item, Sample
 from fpzoo_bench.streams import key_of
+
+# Finished images are judged together at most this often: alone, each costs many queries' time.
+VERDICT_SECONDS = 0.5
 
 
 class Clock:
@@ -46,7 +51,9 @@ class Scheduler:
         waiting = deque(indices)
         ready: State | None = None  # classified correctly, and waiting for a place
         active: State | None = None
+        finished: list[State] = []
         flying: list[int] = []
+        judged = -math.inf
         while waiting or ready or active:
             room = self.width - len(flying)
             if waiting and not ready:
@@ -66,9 +73,12 @@ class Scheduler:
             over |= self.attack.finished(active, self.oracle)
             self.clock.charge(flying)
             if over.any():
-                yield self.retire(active.select(over))
+                finished.append(active.select(over))
                 active = active.select(~over)
                 flying = active.index.tolist()
+            if finished and (not active or self.clock.last > judged + VERDICT_SECONDS):
+                yield self.retire(functools.reduce(State.join, finished))
+                finished, judged = [], self.clock.last
 
     def admit(self, indices: list[int]) -> tuple[State | None, list[Outcome]]:
         """Classify clean images. Those that cannot be attacked get their rows at once."""

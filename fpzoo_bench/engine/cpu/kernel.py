@@ -21,7 +21,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from fpzoo_bench.engine.cpu import simd
-from fpzoo_bench.engine.cpu.simd import nonzero_bits, relu, store
+from fpzoo_bench.engine.cpu.simd import nonzero_bits, prefetch, relu, store
 
 Function = TypeVar("Function")
 Floats = int  # the address of the first
@@ -31,6 +31,7 @@ Place = tuple[int, int, int, int, int]  # a probe, its slot, its window's corner
 DIRECT, SPARSE, WINOGRAD = range(3)
 LANES = 16  # output channels come in multiples of this, and so do Winograd's inputs
 BAND = 64  # inputs in one band of a sparse product
+AHEAD = 4096  # floats by which fetching leads reading
 TOGETHER = 6  # rows in one full product
 # Winograd's points are 0, +-A, +-B and infinity. These round far better than 1 and 2.
 A, B = 0.625, 1.5
@@ -196,6 +197,7 @@ def _copy(x: Floats, at: int, less: Floats, same: int, y: Floats, to: int, count
     """`y[to:] = x[at:]`, minus `less[same:]` unless that address is 0."""
     whole = count - count % LANES
     for k in range(0, whole, LANES):
+        prefetch(x, at + k + AHEAD)
         store(y, to + k, load(x, at + k) - load(less, same + k) if less else load(x, at + k))
     for k in range(whole, count):
         one = load_one(x, at + k)
@@ -316,6 +318,9 @@ def _finish(
             same = ((slot * y.height + line) * y.width + start) * y.channels if changes else 0
             at, to = (line - first) * layer.pitch - low, (i * y.tall + line - corner) * length
             for k in range(0, length, LANES):
+                prefetch(y.windows, to + k + AHEAD)
+                if added:
+                    prefetch(added, k + AHEAD)
                 total = load(sums, at + k) if low <= k < high else zeros()
                 total = total + load(added, k) if added else total
                 total = total + load(y.bases, same + k)

@@ -71,6 +71,20 @@ def store(_: Any, address: Any, at: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, address: Any, at: Any) -> Any:
+    """Start to fetch into the second-level cache. The place need not exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        options = [ir.IntType(32)(n) for n in (0, 2, 1)]  # to read, to keep, data
+        arguments = [_place(builder, given, Vector(1)), *options]
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), arguments)
+        return context.get_dummy_value()
+
+    return types.void(types.int64, types.int64), generate
+
+
+@intrinsic
 def relu(_: Any, vector: Any) -> Any:
     """NaN stays NaN."""
 
