@@ -16,8 +16,9 @@ L2, LINF = (
 )
 TARGETED = "targeted=true threat.radius=1 max_queries=5000"
 IMAGENET = "dataset=imagenet n_images=42 threat.norm=l2 threat.radius=5 max_queries=1500"
-SMALLER = "dataset=imagenet n_images=24 model=timm threat.radius=3.5 model.name="
+SMALLER = "dataset=imagenet skip=100 n_images=50 model=timm model.name="
 PROXY = "attack=fpzoo_plus attack.proxy=resnet18"
+POOR_PROXY = "attack=fpzoo_plus attack.proxy=custom +attack.proxy_settings.factory=robust_cnn.build"
 BLIND = "spectrum=null,learn=false"
 
 PLUS = {"fpzoo_plus": "attack=fpzoo_plus"}
@@ -34,14 +35,15 @@ def ablations(*changes: str) -> dict[str, str]:
 
 
 # Each setting's job, and its attacks. The others are compared with the first.
+# A name with a slash is another setting's run.
 SETTINGS = {
     "cifar10": (
         f"{C10} {L2}",
-        TUNED | SIGNS | ablations("spectrum=null", "learn=false", BLIND, "probes=32", "patch=0.25"),
+        TUNED | SIGNS | ablations("spectrum=null", "learn=false", BLIND, "probes=32"),
     ),
     "cifar100": (f"{C100} {L2}", TUNED),
-    "cifar10_targeted": (f"{C10} {TARGETED}", TUNED),
-    "cifar100_targeted": (f"{C100} {TARGETED}", TUNED),
+    "cifar10_targeted": (f"{C10} {TARGETED}", TUNED | ablations("learn=false")),
+    "cifar100_targeted": (f"{C100} {TARGETED}", TUNED | ablations("learn=false")),
     "cifar10_linf": (f"{C10} {LINF}", TUNED | SIGNS | ablations("gain=1")),
     "robust_linf": (
         f"{C10} {LINF} model=custom model.factory=robust_cnn.build",
@@ -54,18 +56,19 @@ SETTINGS = {
     "imagenet": (IMAGENET, PLUS | {"square": "attack=square"}),
     "imagenet_proxy": (
         IMAGENET,
-        {"fpzoo_plus": PROXY, "gfcs": "attack=gfcs", "square": "attack=square"},
+        {"fpzoo_plus": PROXY, "gfcs": "attack=gfcs", "imagenet/square": "attack=square"},
     ),
     "resnet18": (
-        f"{SMALLER}resnet18.tv_in1k max_queries=300",
-        PLUS
-        | ablations(
-            "spectrum=null", "learn=false", "patch=1", "taper=0", "caution=1", "probe=0.05"
-        ),
+        f"{SMALLER}resnet18.tv_in1k threat.radius=3.5 max_queries=400",
+        PLUS | ablations("texture=0", "learn=true", "probe=0.05"),
     ),
     "resnet34_proxy": (
-        f"{SMALLER}resnet34.tv_in1k max_queries=100",
-        {"fpzoo_plus": PROXY} | without(PROXY, "warm_up=0", "warp=0", "follow=0", "guided_patch=1"),
+        f"{SMALLER}resnet34.tv_in1k threat.radius=3 max_queries=100",
+        {"fpzoo_plus": PROXY} | without(PROXY, "attend=false", "warm_up=0", "warp=0"),
+    ),
+    "poor_proxy": (
+        "dataset=cifar10 n_images=200 threat.radius=0.5 max_queries=500",
+        {"fpzoo_plus": POOR_PROXY} | without(POOR_PROXY, "guided_probes=1", "attend=true"),
     ),
 }
 
@@ -85,12 +88,8 @@ def main() -> None:
     for setting in args.settings or SETTINGS:
         (job, attacks), table, ours = SETTINGS[setting], Table(args.out / f"{setting}.csv"), None
         for name, attack in attacks.items():
-            shared = (
-                setting.removesuffix("_proxy")
-                if "proxy" not in attack and name != "gfcs"
-                else setting
-            )
-            rows, record = run(f"{job} {attack}", args.out / shared / name)
+            folder = args.out / (name if "/" in name else f"{setting}/{name}")
+            rows, record = run(f"{job} {attack}", folder)
             budget = record["config"]["max_queries"]
             summary, queries = Summary.of(rows, budget), capped_queries(rows, budget).to_numpy()
             ours = queries if ours is None else ours
@@ -101,7 +100,7 @@ def main() -> None:
                 else (1, 1)
             )
             table.add(
-                attack=name,
+                attack=folder.name,
                 access=record["access"],
                 attacked=summary.attacked,
                 success=summary.success_rate,

@@ -9,6 +9,8 @@ from harness import Table, run
 from fpzoo_bench.stats import Summary
 
 JOB = "dataset=cifar10 skip=5000 n_images=64 max_queries=1500"
+IMAGENET = "dataset=imagenet skip=60 n_images=24 model=timm model.name=resnet18.tv_in1k"
+IMAGENET += " max_queries=1500 threat.radius=4"
 RADII = {"l2": "0.5", "linf": "8/255"}
 FPZOO: dict[str, list[object]] = {
     "units": ["pixel"],
@@ -26,18 +28,23 @@ GRIDS: dict[tuple[str, str], dict[str, list[object]]] = {
     ("fpzoo", "l2"): {**FPZOO, "n": [4], "L": [2, 8], "lr": [0.02, 0.04]},
     ("fpzoo", "linf"): {**FPZOO, "n": [4], "L": [2, 8], "lr": [0.07]},
 }
+IMAGENET_GRIDS: dict[tuple[str, str], dict[str, list[object]]] = {
+    ("square", "l2"): {"p_init": [0.03, 0.1, 0.3], "horizon": [1500, 10000]}
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark/tuning.csv"))
-    table = Table(parser.parse_args().out)
-    for (attack, norm), grid in GRIDS.items():
+    parser.add_argument("--imagenet", action="store_true", help="in place of CIFAR-10")
+    args = parser.parse_args()
+    table = Table(args.out)
+    for (attack, norm), grid in (IMAGENET_GRIDS if args.imagenet else GRIDS).items():
         for values in itertools.product(*grid.values()):
             pairs = [f"{key}={value}" for key, value in zip(grid, values, strict=True)]
             settings = " ".join(f"attack.{pair}" for pair in pairs)
-            ball = f"threat.norm={norm} threat.radius={RADII[norm]}"
-            rows, record = run(f"{JOB} {ball} attack={attack} {settings}")
+            job = IMAGENET if args.imagenet else f"{JOB} threat.radius={RADII[norm]}"
+            rows, record = run(f"{job} threat.norm={norm} attack={attack} {settings}")
             summary = Summary.of(rows, record["config"]["max_queries"])
             table.add(
                 attack=attack,

@@ -1,5 +1,6 @@
 """What is particular to single attacks."""
 
+import math
 import re
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 import torch
 from support import PROXY, ROOT, Counting, attack, cnn, images, linear, run, shell
 
+from fpzoo_bench.attacks.textures import textures
 from fpzoo_bench.errors import UserError
 from fpzoo_bench.stats import Summary
 
@@ -75,6 +77,22 @@ def test_square_is_near_the_peers_figures_and_fpzoo_plus_halves_them(data_dir):
     assert square.interval[1] > 0.84 and square.median_queries < 550
     assert plus.successes >= square.successes
     assert plus.capped_mean_queries < square.capped_mean_queries / 2
+
+
+def test_textures_keep_each_orientations_phase_and_even_out_its_amplitude():
+    wave = (0.7 * math.pi * (torch.arange(80) + 0.5)).cos()
+    amplitude = torch.where(torch.arange(80) < 40, 0.05, 0.3)[:, None]
+    [bands] = textures((0.5 + amplitude * wave).expand(1, 3, 80, 80))
+    for line in (15, 65):
+        assert torch.allclose(bands[0, line, 8:-8], 2**0.5 * wave[8:-8], atol=0.05)
+        assert bands[2, line].abs().max() < 0.1
+
+
+def test_fpzoo_plus_gets_past_a_useless_proxy():
+    model, x = linear((3, 12, 12), 5), images(4)
+    job = f"attack=fpzoo_plus {PROXY} attack.attend=true threat.radius=0.6 max_queries=900"
+    with_waves, alone = attack(model, x, job), attack(model, x, f"{job} attack.guided_probes=1")
+    assert with_waves["success"].all() and with_waves["queries"].sum() < alone["queries"].sum()
 
 
 def test_the_attack_in_the_docs_runs_from_a_users_folder(tmp_path):

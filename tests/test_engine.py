@@ -17,6 +17,7 @@ from fpzoo_bench.engine.queries import Probes, crop, expand
 from fpzoo_bench.engine.select import select_engine
 from fpzoo_bench.engine.trace import trace
 from fpzoo_bench.engine.windowed import Tuning, WindowedEngine
+from fpzoo_bench.errors import UserError
 from fpzoo_bench.run.experiment import prepare_job
 
 DEVICES = [
@@ -212,6 +213,20 @@ def test_a_wrong_fast_path_is_caught_at_the_start(monkeypatch):
     monkeypatch.setattr(WindowedEngine, "share", lambda *arguments: share(*arguments) * 1.01)
     engine = select_engine(model, images(1, (3, 32, 32))[0])
     assert not isinstance(engine, WindowedEngine) and "disagrees" in engine.reason
+
+
+@compiles
+@torch.no_grad()
+def test_queries_that_the_kernel_would_misread_are_refused():
+    model, x = nn.Sequential(nn.Conv2d(3, 16, 3), cnn(16)).eval(), images(1, (3, 32, 32))
+    engine, zero = select_engine(model, x[0]), torch.zeros(1, dtype=torch.long)
+    with pytest.raises(UserError, match="another shape"):
+        engine(x[..., :20])
+    with pytest.raises(TypeError, match="float32"):
+        engine(x.double())
+    for top in (-1, 31):
+        with pytest.raises(UserError, match="does not fit"):
+            engine(Probes(x, zero, zero, zero + top, zero, x[..., :2, :2]))
 
 
 def test_the_engine_changes_no_count():

@@ -3,11 +3,9 @@ label: fpzoo_plus
 probes: 6 # in each round
 step_size: 0.8
 probe: {small: 0.05, large: 0.5} # as a share of the step
-caution: {small: 1, large: 0.7}
 gain: 8 # under linf
-patch: {small: 1, large: 0.45} # as a share of the image's side
-taper: {small: 0, large: {l2: 0.7, linf: 0.3}}
-learn: true
+texture: {small: 0, large: 14} # the prior energy of waves on the image's own detail; 0: none
+learn: {small: true, large: false}
 spectrum: # the prior energy of brightness, red-blue and green-magenta by frequency; null: flat
   small:
     linf:
@@ -24,8 +22,7 @@ spectrum: # the prior energy of brightness, red-blue and green-magenta by freque
     - [5, 6, 2.5, 1.1, 0.4, 0.1, 0.1]
 proxy: null # an option of the model group
 proxy_settings: {} # +attack.proxy_settings.KEY=VALUE
-guided_probes: 3
-guided_patch: 0.5
+guided_probes: 3 # the proxy's gradient, then waves
+attend: {small: false, large: true} # the waves go where that gradient is large
 warm_up: 16 # steps on the proxy alone, before the first query
 warp: {small: 0.1, large: 0.25}
-follow: 2

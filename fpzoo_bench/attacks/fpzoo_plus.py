@@ -1,4 +1,4 @@
-"""FP-ZOO+: short rounds of one-sided differences along the most promising patterns in patches."""
+"""FP-ZOO+: short rounds of one-sided differences along the most promising patterns."""
 
 import functools
 import math
@@ -10,25 +10,22 @@ from pydantic import Field
 from torch import Tensor
 
 from fpzoo_bench.attacks.base import Needs, ProxyAttack
-from fpzoo_bench.attacks.guidance import proxy_direction, toward_goal
-from fpzoo_bench.attacks.patches import Patches
+from fpzoo_bench.attacks.guidance import attention, proxy_direction, toward_goal
 from fpzoo_bench.attacks.waves import FREQUENCIES, Waves
 from fpzoo_bench.engine import goal
 from fpzoo_bench.engine.oracle import Oracle
-from fpzoo_bench.engine.queries import Windows, add_windows, crop
 from fpzoo_bench.engine.state import State
-from fpzoo_bench.engine.threat import l2, per_image, unit
+from fpzoo_bench.engine.threat import l2, per_image
 from fpzoo_bench.settings import Count, NonNegative, Positive, Share
 
 Energies = Annotated[
     tuple[Positive, ...], Field(min_length=len(FREQUENCIES), max_length=len(FREQUENCIES))
 ]
-Side = Annotated[float, Field(ge=0.1, le=1)]
 HEAD_START, HORIZON = 6, 2000  # steps shrink as 1 / sqrt(queries) between these counts
 AVERAGE = 50  # probes that a running mean spans
 SHARPNESS = 3  # of the soft maximum over an untargeted attack's rival classes
 FIRST_RADIUS = 0.009  # for each pixel, where the run sets none
-_patches, _waves = functools.lru_cache(maxsize=4)(Patches), functools.lru_cache(maxsize=4)(Waves)
+_waves = functools.lru_cache(maxsize=4)(Waves)
 
 
 class FPZOOPlus(ProxyAttack):
@@ -39,18 +36,15 @@ class FPZOOPlus(ProxyAttack):
     probes: Annotated[Count, Field(le=64)]
     step_size: Positive
     probe: Positive  # as a share of the step
-    caution: Share  # the factor on a step against a probe, whose rise may be mere curvature
     gain: Positive  # how hard the estimate is driven into the corners of an L-infinity ball
-    patch: Side
-    taper: NonNegative
+    texture: NonNegative  # the prior energy of slow waves on the image's own detail
     spectrum: tuple[Energies, Energies, Energies] | None
     learn: bool
     # With a proxy.
-    guided_probes: Annotated[Count, Field(le=64)]
-    guided_patch: Side
+    guided_probes: Annotated[Count, Field(le=64)]  # the proxy's gradient, then waves
+    attend: bool
     warm_up: Annotated[int, Field(ge=0, le=1000)]
     warp: Share
-    follow: NonNegative
 
     @property
     def needs(self) -> Needs:
@@ -60,12 +54,9 @@ class FPZOOPlus(ProxyAttack):
     def step_cost(self) -> int:
         return 1 + (self.guided_probes if self.proxy else self.probes)
 
-    def patches(self, s: State) -> Patches:
-        side = self.guided_patch if self.proxy else self.patch
-        return _patches(tuple(s.x.shape[1:]), s.x.device, side, self.taper)
-
     def waves(self, s: State) -> Waves:
-        return _waves(self.patches(s), self.spectrum or ((1.0,) * len(FREQUENCIES),) * 3)
+        spectrum = self.spectrum or ((1.0,) * len(FREQUENCIES),) * 3
+        return _waves(tuple(s.x.shape[1:]), s.x.device, spectrum, self.texture)
 
     def start(self, s: State, oracle: Oracle) -> None:
         s.delta, s.scores = torch.zeros_like(s.x), s.clean
@@ -74,10 +65,9 @@ class FPZOOPlus(ProxyAttack):
             s.radius += FIRST_RADIUS * (
                 math.sqrt(s.x[0].numel()) if oracle.threat.norm == "l2" else 2
             )
-        s.rounds, s.energy, s.trust = s.zeros(), s.zeros(), s.zeros()
-        if not self.proxy:
-            self.waves(s).start(s)
-        elif self.warm_up:
+        s.rounds, s.energy = s.zeros(), s.zeros()
+        self.waves(s).start(s)
+        if self.proxy and self.warm_up:
             for _ in range(self.warm_up):
                 self.move(s, oracle, self.hint(s, oracle) * per_image(self.length(s, oracle) / 2))
             s.scores = oracle(s, s.x).scores
@@ -103,50 +93,38 @@ class FPZOOPlus(ProxyAttack):
         return proxy_direction(oracle, s.x, toward_goal(s, oracle, s.scores, 1), warps)
 
     def slopes(
-        self, s: State, oracle: Oracle, top: Tensor, left: Tensor, patterns: Tensor, step: Tensor
+        self, s: State, oracle: Oracle, patterns: Tensor, step: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The unit directions that were really probed, and how fast the loss falls along them."""
+        """The changes that were really probed, and how fast the loss falls along them."""
         length = self.probe * step
         if oracle.threat.quantize or oracle.defended:  # a faint probe would be rounded away
             length = step.clamp(min=0.7 * math.sqrt(patterns[0, 0].numel()) / 255)
-        old = crop(s.x, top, left, *patterns.shape[-2:])
-        new = oracle.threat.legal(torch.addcmul(old, unit(patterns), per_image(length[:, None])))
-        affordable = (
-            torch.arange(top.shape[1], device=top.device) < oracle.remaining(s)[:, None] - 1
-        )
-        scores = oracle(s, Windows(s.x, top, left, new), affordable).scores
+        old, number = s.x[:, None], torch.arange(patterns.shape[1], device=s.x.device)
+        scale = length[:, None] / l2(patterns).clamp(min=1e-30)
+        new = oracle.threat.legal(torch.addcmul(old, patterns, per_image(scale)))
+        scores = oracle(s, new, number < oracle.remaining(s)[:, None] - 1).scores
         sharpness = 1 if oracle.targeted else SHARPNESS
         scores = sharpness * torch.cat([s.scores[:, None], scores], 1)
         loss = goal.log_odds(scores, s.goal[:, None].expand(scores.shape[:2]), oracle.targeted)
-        change = new - old
-        return unit(change), ((loss[:, :1] - loss[:, 1:]) / l2(change)).nan_to_num_(0, 0, 0)
+        change = new.sub_(old)
+        return change, ((loss[:, :1] - loss[:, 1:]) / l2(change)).nan_to_num_(0, 0, 0)
 
     def step(self, s: State, oracle: Oracle) -> None:
-        patches, count, best = self.patches(s), self.step_cost - 1, s.found_distance
+        waves, count, best = self.waves(s), self.step_cost - 1, s.found_distance
         size = (s.queries + HEAD_START).clamp(max=HORIZON).rsqrt()
         size *= self.step_size * self.length(s, oracle)
+        band, patterns = waves.draw(s, count - bool(self.proxy))
         if self.proxy:
             hint = self.hint(s, oracle)
-            place = s.choose(patches.energy(hint), min(count, len(patches.places)))
-            top, left = patches.near(s, place)
-            patterns = crop(hint, top, left, *patches.size)
-        else:
-            place, band, patterns = self.waves(s).draw(s, min(count, s.used[0].numel()))
-            top, left = patches.near(s, place)
-        directions, slopes = self.slopes(s, oracle, top, left, patterns * patches.envelope, size)
-
+            patterns = patterns * attention(hint)[:, None] if self.attend else patterns
+            patterns = torch.cat([hint[:, None], patterns], 1)
+        changes, slopes = self.slopes(s, oracle, patterns, size)
         s.rounds = s.rounds * math.exp(-count / AVERAGE) + 1
         s.energy = s.energy.lerp(slopes.square().mean(1), 1 / s.rounds)
-        weights = slopes / (s.energy.sqrt()[:, None] + 1e-30)
-        step = torch.zeros_like(s.x)
-        if self.proxy:  # the patches that were not probed are expected to do as those that were
-            s.trust = s.trust.lerp(weights.mean(1), 1 / s.rounds)
-            step += hint * per_image(self.follow * s.trust)
-        elif self.learn:
-            self.waves(s).learn(s, place, band, slopes, 1 / s.rounds)
-        weights = weights.where(weights > 0, self.caution * weights)
-        add_windows(step, top, left, directions * per_image(weights))
-        self.move(s, oracle, step * per_image(size))
+        if self.learn and band.numel():
+            waves.learn(s, band, slopes[:, -band.shape[1] :], 1 / s.rounds)
+        weights = (slopes * (size / s.energy.sqrt())[:, None] / l2(changes)).nan_to_num_(0, 0, 0)
+        self.move(s, oracle, torch.einsum("nq,nqchw->nchw", weights, changes))
         s.scores = oracle(s, s.x).scores
         if oracle.threat.radius is None:
             self.adapt_radius(s, s.found_distance < best)

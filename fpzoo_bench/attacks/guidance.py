@@ -29,6 +29,12 @@ def proxy_direction(
     return unit(torch.cat(gradients).nan_to_num_(0, 0, 0))
 
 
+def attention(gradients: Tensor) -> Tensor:
+    """(N, 1, H, W): the local size of the gradients, on a grid of 14 x 14 and smoothed."""
+    energy = F.adaptive_avg_pool2d(gradients.square().sum(1, keepdim=True), 14)
+    return F.interpolate(energy, gradients.shape[2:], mode="bilinear").sqrt() + 1e-12
+
+
 def toward_goal(s: State, oracle: Oracle, scores: Tensor, sharpness: float) -> Tensor:
     """Class weights that lift the model's leading rivals over the label, or the target over all."""
     rivals = (sharpness * scores).scatter(1, s.goal[:, None], -torch.inf).softmax(1)

@@ -54,13 +54,6 @@ def paste(images: Tensor, top: Tensor, left: Tensor, values: Tensor) -> Tensor:
     return images
 
 
-def add_windows(images: Tensor, top: Tensor, left: Tensor, values: Tensor) -> None:
-    """Add (N, Q, C, h, w) windows, which may overlap, to N images in place."""
-    rows, view = torch.arange(len(images), device=images.device), _view(images, *values.shape[-2:])
-    for i in range(top.shape[1]):
-        view[rows, top[:, i], left[:, i]] += values[:, i]
-
-
 def expand(queries: Tensor | Probes) -> Tensor:
     """Queries as whole images."""
     if isinstance(queries, Tensor):

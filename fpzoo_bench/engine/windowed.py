@@ -13,6 +13,7 @@ from fpzoo_bench.engine.incremental import Cache
 from fpzoo_bench.engine.program import Program
 from fpzoo_bench.engine.queries import Probes, expand
 from fpzoo_bench.engine.replay import Replay
+from fpzoo_bench.errors import UserError
 
 # Each new window size costs a layout, a cache and new kernels, which only a steady size repays.
 STEADY = 24
@@ -54,6 +55,7 @@ class WindowedEngine(DenseEngine):
         super().shrink()
 
     def evaluate(self, queries: Tensor | Probes) -> Tensor:
+        self.check(queries)
         if isinstance(queries, Tensor):
             return super().evaluate(queries)
         size, images = tuple(queries.values.shape[-2:]), len(queries.base)
@@ -68,6 +70,17 @@ class WindowedEngine(DenseEngine):
         scores = self.walk(layout, queries) if walking else self.share(layout, queries)
         self.windowed_queries += len(queries)
         return scores
+
+    def check(self, queries: Tensor | Probes) -> None:
+        """Compiled steps read memory unchecked, and an attack may be a user's own."""
+        shape = (queries if isinstance(queries, Tensor) else queries.base).shape[1:]
+        if shape != self.program.steps[0].shape:
+            raise UserError(f"The attack asked for images of another shape, {tuple(shape)}.")
+        if isinstance(queries, Probes) and queries.top.is_cpu:
+            corners = torch.stack([queries.top, queries.left], 1).numpy()
+            ends = corners + queries.values.shape[2:]
+            if corners.min() < 0 or (ends > shape[1:]).any() or queries.values.shape[1] != shape[0]:
+                raise UserError("The attack asked for a window that does not fit the image.")
 
     def pays(self, layout: Layout, probes: int, bases: int) -> bool:
         calls = -(-probes // self.window_chunk)

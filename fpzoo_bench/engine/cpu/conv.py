@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 from collections.abc import Sequence
 
 import numba
@@ -16,6 +17,7 @@ from fpzoo_bench.engine.kernels import Conv
 from fpzoo_bench.engine.program import Program, Step, Window
 
 WIDE = torch.backends.cpu.get_cpu_capability() == "AVX512"  # 32 registers of 16 floats
+OWNER = os.getpid()  # Numba ends a forked child that uses the threads of its parent
 NO_MAP = Map(0, 0, 0, 0, 0, 0, 0)
 
 
@@ -25,6 +27,8 @@ def compile_convolutions(program: Program, example: Tensor, differences: bool) -
     Winograd's sums round twice as coarsely as direct ones. With `differences` they therefore
     serve windows only, where they sum the changes and not the values.
     """
+    if os.getpid() != OWNER:
+        return
     scratch = Scratch()
 
     def visit(number: int, inputs: list[Tensor]) -> Tensor:
@@ -95,6 +99,8 @@ def _whole_probes(count: int) -> Ints:
 
 def _map(windows: Tensor, bases: Tensor | None) -> Map:
     _, channels, tall, wide = windows.shape
+    if windows.dtype != torch.float32:
+        raise TypeError(f"Queries must be float32, not {windows.dtype}.")
     if bases is None:
         return Map(windows.data_ptr(), 0, tall, wide, tall, wide, channels)
     return Map(windows.data_ptr(), bases.data_ptr(), tall, wide, *bases.shape[1:])
