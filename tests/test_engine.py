@@ -180,6 +180,13 @@ def test_differences_are_as_accurate_as_the_dense_paths(light_run, monkeypatch):
     assert windows < 1.1 * (dense if light_run else plain)
 
 
+@pytest.mark.parametrize("bias", [True, False])
+@torch.no_grad()
+def test_a_large_linear_layer_equals_torch(bias):
+    model, x = seeded(lambda: nn.Linear(200, 160, bias)), images(3, (3, 180, 200))
+    assert torch.allclose(trace(model, x[:2]).run(x), model(x), atol=1e-5)
+
+
 class Noisy(nn.Module):
     def forward(self, x):
         return x + torch.randn_like(x)

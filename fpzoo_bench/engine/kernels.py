@@ -1,5 +1,6 @@
 """A convolution with the batch norm, residual sum and ReLU that follow it folded in."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -58,3 +59,15 @@ class Conv:
         return ops._convolution_pointwise_.binary(
             residual, x, *operands, "add", None, "relu" if self.relu else None, [], None
         )
+
+
+def as_convolution(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+    """A linear layer by way of oneDNN, which on AMD processors is twice as fast as torch's BLAS."""
+    bias = weight.new_zeros(len(weight)) if bias is None else bias
+    conv = Conv(weight.detach()[..., None, None], bias.detach(), [1, 1], [0, 0], [1, 1], 1)
+
+    def run(x: Tensor) -> Tensor:
+        pixels = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
+        return conv.whole(pixels).permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+
+    return run

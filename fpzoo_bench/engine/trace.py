@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
-from fpzoo_bench.engine.kernels import Conv
+from fpzoo_bench.engine.kernels import Conv, as_convolution
 from fpzoo_bench.engine.program import POINTWISE, Program, Reach, Step
 
 aten = torch.ops.aten
@@ -208,6 +208,10 @@ class _Builder:
         elif node.target is aten.linear.default:
             outputs = math.prod(n for n in node.meta["val"].shape[1:] if type(n) is int)
             step.work = outputs * int(given["weight"].meta["val"].shape[-1])
+            if inputs == [node.args[0]] and step.work > 2**24:
+                weight = self.constants[given["weight"]]
+                if weight.is_cpu and weight.dtype == torch.float32:
+                    step.whole = as_convolution(weight, self.constants.get(given["bias"]))
         elif node.target is aten.view.default:
             # Channels-last maps cannot be viewed flat, as `x.view(len(x), -1)` asks.
             node.target = aten.reshape.default
