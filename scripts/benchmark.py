@@ -44,12 +44,12 @@ MODELS: dict[str, tuple[Any, ...]] = {
     "resnet20": (
         "dataset=cifar10",
         (LONG_STEPS, 64 * SCALE, 771),
-        (SHORT_STEPS, 140 * SCALE, 100),
+        (SHORT_STEPS, 140 * SCALE, 400),
     ),
-    "resnet50": ("dataset=imagenet skip=5", (LONG_STEPS, 1, 514), (SHORT_STEPS, 4, 50)),
-    "vgg16": (VGG, (["fpzoo"], 20, 257)),
-    "inception_v3": ("dataset=imagenet skip=5 model=inception_v3", (["fpzoo"], 1, 257)),
-    "densenet121": ("dataset=imagenet skip=5 model=densenet121", (["fpzoo"], 1, 257)),
+    "resnet50": ("dataset=imagenet skip=5", (LONG_STEPS, 2, 771), (SHORT_STEPS, 4, 150)),
+    "vgg16": (VGG, (["fpzoo"], 20, 771)),
+    "inception_v3": ("dataset=imagenet skip=5 model=inception_v3", (["fpzoo"], 1, 514)),
+    "densenet121": ("dataset=imagenet skip=5 model=densenet121", (["fpzoo"], 1, 514)),
     "vit": ("dataset=imagenet skip=5 model=vit", (["fpzoo", "square"], 1, 70)),
 }
 
@@ -184,7 +184,7 @@ def same_jobs(table: Table) -> None:
         "ZOO": "n_images=24",
         "SimBA": "n_images=32",
         "Square, L2 0.5": f"n_images={200 * SCALE}",
-        "Square, Linf 8/255": f"n_images={1000 * SCALE}",
+        "Square, Linf 8/255": f"n_images={min(2000 * SCALE, 10_000)}",
     }
     for name, size in sizes.items():
         job, ours, theirs = JOBS[name]
@@ -227,6 +227,7 @@ def main() -> None:
     chosen = args.parts or parts
     if unknown := set(chosen) - set(parts):
         parser.error(f"there is no part '{min(unknown)}'")
+    command_line("n_images=2 max_queries=5000")  # Numba compiles the kernel once, on first use
     if "memory" in chosen:  # first, since a child's peak starts at its parent's size
         memory(Table(args.out / "memory.csv"))
     with strict_float32(DEVICE):

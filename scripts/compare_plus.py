@@ -16,13 +16,14 @@ L2, LINF = (
 )
 TARGETED = "targeted=true threat.radius=1 max_queries=5000"
 IMAGENET = "dataset=imagenet n_images=42 threat.norm=l2 threat.radius=5 max_queries=1500"
-SMALLER = "dataset=imagenet skip=100 n_images=50 model=timm model.name="
+SMALLER = "dataset=imagenet skip=100 n_images=25 model=timm model.name="
 PROXY = "attack=fpzoo_plus attack.proxy=resnet18"
 POOR_PROXY = "attack=fpzoo_plus attack.proxy=custom +attack.proxy_settings.factory=robust_cnn.build"
 BLIND = "spectrum=null,learn=false"
 
 PLUS = {"fpzoo_plus": "attack=fpzoo_plus"}
 TUNED = PLUS | {a: f"attack={a} hparams=tuned" for a in ("simba", "simba_dct", "square", "fpzoo")}
+SQUARES = {"square": "attack=square", "square_tuned": TUNED["square"]}
 SIGNS = {"signhunter": "attack=signhunter"}
 
 
@@ -53,10 +54,11 @@ SETTINGS = {
         "dataset=cifar10 n_images=100 model.weights=demo threat.radius=0.3 max_queries=2000",
         TUNED | ablations("spectrum=null", "learn=false"),
     ),
-    "imagenet": (IMAGENET, PLUS | {"square": "attack=square"}),
+    "imagenet": (IMAGENET, PLUS | SQUARES),
     "imagenet_proxy": (
         IMAGENET,
-        {"fpzoo_plus": PROXY, "gfcs": "attack=gfcs", "imagenet/square": "attack=square"},
+        {"fpzoo_plus": PROXY, "gfcs": "attack=gfcs"}
+        | {f"imagenet/{name}": attack for name, attack in SQUARES.items()},
     ),
     "resnet18": (
         f"{SMALLER}resnet18.tv_in1k threat.radius=3.5 max_queries=400",
@@ -64,7 +66,7 @@ SETTINGS = {
     ),
     "resnet34_proxy": (
         f"{SMALLER}resnet34.tv_in1k threat.radius=3 max_queries=100",
-        {"fpzoo_plus": PROXY} | without(PROXY, "attend=false", "warm_up=0", "warp=0"),
+        {"fpzoo_plus": PROXY} | without(PROXY, "attend=true", "warm_up=0", "warp=0"),
     ),
     "poor_proxy": (
         "dataset=cifar10 n_images=200 threat.radius=0.5 max_queries=500",

@@ -23,6 +23,6 @@ spectrum: # the prior energy of brightness, red-blue and green-magenta by freque
 proxy: null # an option of the model group
 proxy_settings: {} # +attack.proxy_settings.KEY=VALUE
 guided_probes: 3 # the proxy's gradient, then waves
-attend: {small: false, large: true} # the waves go where that gradient is large
+attend: false # true: the waves go where that gradient is large
 warm_up: 16 # steps on the proxy alone, before the first query
 warp: {small: 0.1, large: 0.25}

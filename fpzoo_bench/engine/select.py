@@ -35,9 +35,8 @@ def tune(shape: torch.Size, device: torch.device, batch_size: int | None) -> Tun
         return min(chunk, batch_size or chunk)
 
     if device.type == "cpu":
-        windows = (2048 if small else 3584) / side * min(threads, 16 if small else 4)
-        chunk = windows / (2 if small else 4)
-        return Tuning(capped(chunk), capped(windows), 8 if small else 1, 1e7)
+        windows = 4096 / side * min(threads, 8 if small else 4)
+        return Tuning(capped(windows / 4), capped(windows), 8 if small else 1, 1e7)
     chunk = min(2048, 2**23 / side**2)
     replay = small and device.type == "cuda"
     return Tuning(capped(chunk), capped(2 * chunk), max(2, int(chunk) // 16), 5e8, replay)

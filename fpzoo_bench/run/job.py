@@ -131,7 +131,7 @@ class Job:
         tuning = tune(self.example.shape, self.device, config.batch_size)
         plain = DenseEngine(self.model, tuning.chunk)
         judge = Judge(plain, config.defense, self.threat, config.targeted, std)
-        width = min(tuning.window_chunk, -(-32 * tuning.window_chunk // self.attack.step_cost))
+        width = min(tuning.window_chunk, -(-8 * tuning.window_chunk // self.attack.step_cost))
         width = tuning.chunk if white_box else width
         width = 1 if needs.alone else config.in_flight or width
         return Scheduler(

@@ -1,4 +1,5 @@
-# The best of scripts/tune_baselines.py on CIFAR-10. Large images keep the authors' values.
+# The best of scripts/tune_baselines.py. Large images under L-infinity keep the authors' values.
 preset: tuned
 p_init:
-  l2: {small: 0.3, large: 0.1}
+  l2: 0.3
+horizon: {small: null, large: {l2: 10000, linf: null}}
