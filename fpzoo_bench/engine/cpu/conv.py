@@ -33,13 +33,13 @@ def compile_convolutions(program: Program, example: Tensor, differences: bool) -
 
     def visit(number: int, inputs: list[Tensor]) -> Tensor:
         step = program.steps[number]
-        result, conv = step.whole(*inputs), step.conv
+        conv = step.conv
         if conv and conv.groups == max(conv.dilation) == 1 and len(conv.bias) % LANES == 0:
             density = float(inputs[0].count_nonzero()) / inputs[0].numel()
             step.compiled = compiled = CompiledConv(conv, step, density, scratch)
             if not (differences and compiled.method == WINOGRAD):
                 step.whole = compiled.whole
-        return result
+        return step.whole(*inputs)
 
     program.run(example, visit)
 
