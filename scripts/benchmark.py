@@ -37,6 +37,7 @@ SHORT_STEPS += [
     "moead",
     "lmoa hparams=tuned attack.attention=false",
 ]
+LMOA = "attack=lmoa attack.proxy=resnet18 max_queries=500"
 VGG = f"dataset=folder dataset.path={DEMO_DIR} dataset.labels=predicted"
 VGG += " model=custom model.factory=benchmark.vgg16"
 # Each model's settings, then attacks with their images and budget.
@@ -210,6 +211,8 @@ def memory(table: Table) -> None:
         "224 px, fpzoo, engine=plain": f"{one} engine=plain",
         "224 px, zoo, engine=plain": f"{one} {ZOO} engine=plain",
         "224 px, ART's ZOO, engine=plain": f"{one} {ART_ZOO} engine=plain",
+        "224 px, lmoa": f"{one} {LMOA}",
+        "224 px, lmoa, hparams=tuned": f"{one} {LMOA} hparams=tuned",
         "32 px, 30 images": "dataset=cifar10 n_images=30 max_queries=257",
         "32 px, 300 images": "dataset=cifar10 n_images=300 max_queries=257",
     }
