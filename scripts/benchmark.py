@@ -118,13 +118,15 @@ def peer_job(settings: str) -> tuple[float, int, int]:
     config, (model, images, given), counts = configure(settings), subject(settings), []
     size = len(best_batch(model, images[0]))
 
-    def counted(batch: Tensor) -> Tensor:
+    def batched(batch: Tensor) -> Tensor:
         """At the model's best batch, whatever the peer's."""
-        counts.append(len(batch))
         return torch.cat([model(part) for part in batch.split(size)])
 
-    attack, scores = config.attack["small"], counted(images)
-    counts.clear()
+    def counted(batch: Tensor) -> Tensor:
+        counts.append(len(batch))
+        return batched(batch)
+
+    attack, scores = config.attack["small"], batched(images)
     assert isinstance(attack, PeerAttack)
     labels = scores.argmax(1)
     right = labels == labels.new_tensor(given)
@@ -149,7 +151,7 @@ def peer_job(settings: str) -> tuple[float, int, int]:
         began = time.perf_counter()
         result = attack.attack(task).to(DEVICE)
         seconds = time.perf_counter() - began
-    return seconds, sum(counts), int((counted(result).argmax(1) != task.goal).sum())
+    return seconds, sum(counts), int((batched(result).argmax(1) != task.goal).sum())
 
 
 def rates(table: Table, names: list[str]) -> None:

@@ -94,8 +94,8 @@ class FPZOOPlus(ProxyAttack):
 
     def slopes(
         self, s: State, oracle: Oracle, patterns: Tensor, step: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The changes that were really probed, and how fast the loss falls along them."""
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The changes that were really probed, their lengths, and the loss's fall along each."""
         length = self.probe * step
         if oracle.threat.quantize or oracle.defended:  # a faint probe would be rounded away
             length = step.clamp(min=0.7 * math.sqrt(patterns[0, 0].numel()) / 255)
@@ -107,7 +107,8 @@ class FPZOOPlus(ProxyAttack):
         scores = sharpness * torch.cat([s.scores[:, None], scores], 1)
         loss = goal.log_odds(scores, s.goal[:, None].expand(scores.shape[:2]), oracle.targeted)
         change = new.sub_(old)
-        return change, ((loss[:, :1] - loss[:, 1:]) / l2(change)).nan_to_num_(0, 0, 0)
+        lengths = l2(change)
+        return change, lengths, ((loss[:, :1] - loss[:, 1:]) / lengths).nan_to_num_(0, 0, 0)
 
     def step(self, s: State, oracle: Oracle) -> None:
         waves, count, best = self.waves(s), self.step_cost - 1, s.found_distance
@@ -118,12 +119,12 @@ class FPZOOPlus(ProxyAttack):
             hint = self.hint(s, oracle)
             patterns = patterns * attention(hint)[:, None] if self.attend else patterns
             patterns = torch.cat([hint[:, None], patterns], 1)
-        changes, slopes = self.slopes(s, oracle, patterns, size)
+        changes, lengths, slopes = self.slopes(s, oracle, patterns, size)
         s.rounds = s.rounds * math.exp(-count / AVERAGE) + 1
         s.energy = s.energy.lerp(slopes.square().mean(1), 1 / s.rounds)
         if self.learn and band.numel():
             waves.learn(s, band, slopes[:, -band.shape[1] :], 1 / s.rounds)
-        weights = (slopes * (size / s.energy.sqrt())[:, None] / l2(changes)).nan_to_num_(0, 0, 0)
+        weights = (slopes * (size / s.energy.sqrt())[:, None] / lengths).nan_to_num_(0, 0, 0)
         self.move(s, oracle, torch.einsum("nq,nqchw->nchw", weights, changes))
         s.scores = oracle(s, s.x).scores
         if oracle.threat.radius is None:

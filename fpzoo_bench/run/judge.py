@@ -61,8 +61,9 @@ class Judge:
         found = s.found.where(per_image(s.fooled), own)
         images, other = (own, found) if own_answer else (found, own)
         # An image that only float rounding keeps off the 8-bit grid needs no second verdict.
-        on_grid = ((to_8bit(images) - images).abs() < 1e-7).flatten(1).all(1)
-        images = to_8bit(images).where(per_image(on_grid), images)
+        nearest = to_8bit(images)
+        on_grid = ((nearest - images).abs() < 1e-7).flatten(1).all(1)
+        images = nearest.where(per_image(on_grid), images)
         scores = self.scores(images, s.key, s.goal, check=1)
         success = goal.is_adversarial(scores, s.goal, self.targeted)
         retry = ~success & (images != other).flatten(1).any(1)

@@ -1,6 +1,5 @@
 """Choose a method for each convolution, lay out its weights, and call the compiled kernel."""
 
-import functools
 import math
 import os
 from collections.abc import Sequence
@@ -87,16 +86,6 @@ def _in_winograd_basis(weight: Tensor) -> Tensor:
     return (flat.new_tensor(np.kron(basis, basis)) @ flat).view(36, *weight.shape[1::-1])
 
 
-@functools.lru_cache(maxsize=256)
-def _whole_places(height: int, width: int) -> Ints:
-    return np.array([[[0, 0, 0, 0, height]], [[0, 0, 0, 0, width]]])
-
-
-@functools.lru_cache(maxsize=8)
-def _whole_probes(count: int) -> Ints:
-    return np.zeros((3, count), np.int64)
-
-
 def _map(windows: Tensor, bases: Tensor | None) -> Map:
     _, channels, tall, wide = windows.shape
     if windows.dtype != torch.float32:
@@ -123,6 +112,8 @@ class CompiledConv:
         self.weights = matrices.unflatten(2, (-1, panel)).transpose(1, 2).contiguous()
         self.biases = conv.bias.repeat(1, 1, self.width, 1)  # one line of outputs
         self.layer = self._layer()
+        places = np.array([[[0, 0, 0, 0, self.height]], [[0, 0, 0, 0, self.width]]])
+        self.everything = Window((self.height, self.width), places, [None, None], None)
 
     def _layer(self) -> Layer:
         (points, _, depth, panel), inputs = self.weights.shape, self.conv.weight.shape[1]
@@ -147,9 +138,8 @@ class CompiledConv:
         return Layer(self.weights.data_ptr(), self.method, *sizes, *steps)
 
     def whole(self, *inputs: Tensor, rectify: bool = True) -> Tensor:
-        places = _whole_places(self.height, self.width)
-        window = Window((self.height, self.width), places, [None, None], None)
-        return self.window(inputs, _whole_probes(len(inputs[0])), window, rectify)
+        probes = np.zeros((3, len(inputs[0])), np.int64)
+        return self.window(inputs, probes, self.everything, rectify)
 
     def window(
         self, inputs: Sequence[Tensor], probes: Ints, window: Window, rectify: bool = True
